@@ -1,0 +1,5 @@
+import sys
+
+from gambol.cli import main
+
+sys.exit(main())

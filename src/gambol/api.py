@@ -1,0 +1,119 @@
+"""The functions behind `gambol.train`, `gambol.resume`, `gambol.evaluate` and `gambol.load`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gambol.config import values
+from gambol.config.evaluation import EvalOptions
+from gambol.config.files import read_config_file
+from gambol.config.options import CUSTOM
+from gambol.config.resolve import Settings, parse_settings, parse_value
+from gambol.errors import InputError
+from gambol.jobs import resume as resume_job
+from gambol.jobs import train as train_job
+from gambol.jobs.evaluate import Evaluator
+from gambol.jobs.plan import Custom
+from gambol.jobs.train import Callback
+from gambol.policy.agent import Agent, load
+from gambol.runs.folder import RunFolder
+
+__all__ = ["Agent", "evaluate", "load", "resume", "train"]
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    env: Any,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Agent:
+    """Train an agent. Its closing figures are in `agent.results`.
+
+    Args:
+        env: A Gymnasium id, "module:id", "file.py:factory", a function that makes an env, or an env.
+        out: The run's folder. Without it nothing is written.
+        config: A TOML, YAML or JSON file of options. Keywords win over it.
+        callback: Called with each update's metrics. Returning False ends the training, as in Stable-Baselines3.
+        quiet: Print no progress. Notices still go to the "gambol" logger.
+        options: The flags of `gambol train`, such as `steps=100_000` or `noise="pink"`. `noise` may also be
+            an object or a factory, `prior` a function k(s, t), and `wrappers` may hold functions.
+    """
+    settings, custom = _split_options(options)
+    settings = ({} if config is None else read_config_file(config)) | settings
+    folder = None if out is None else _folder(out, "out")
+    return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet)
+
+
+def resume(
+    run: PathLike,
+    *,
+    env: Any = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Agent:
+    """Go on with a run, to `steps` in all if that is given.
+
+    A run stores no code, so pass again any `env`, `wrappers` or `noise` that was a Python object or a local file.
+    """
+    settings, custom = _split_options({name: value for name, value in options.items() if value is not None})
+    if custom.noise is not None:
+        del settings["noise"]
+    return resume_job.resume(_folder(run, "run"), env, settings, custom, _callbacks(callback), quiet)
+
+
+def evaluate(
+    agent: Agent | PathLike,
+    env: Any = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    stochastic: bool = False,
+    eval_step_limit: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+    video: PathLike | None = None,
+    video_episodes: int | None = None,
+) -> dict[str, Any]:
+    """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints."""
+    given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "eval_step_limit": eval_step_limit}
+    options = EvalOptions.parse(given | {"env_kwargs": env_kwargs, "video": video, "video_episodes": video_episodes})
+    agent = agent if isinstance(agent, Agent) else load(agent)
+    evaluator = Evaluator(agent, env, options, None if wrappers is None else _listed(wrappers))
+    results = evaluator.measure()
+    evaluator.film()
+    return results
+
+
+def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:
+    """Set aside the Python objects, which a config cannot hold."""
+    options, objects = dict(options), {}
+    for name, field in (("noise", "noise"), ("prior", "kernel")):
+        if not isinstance(options.get(name), str | None):
+            objects[field], options[name] = options[name], CUSTOM
+    wrappers = _listed(options.get("wrappers", ()))
+    if any(callable(wrapper) for wrapper in wrappers):
+        objects["wrappers"] = wrappers
+        options["wrappers"] = [CUSTOM if callable(wrapper) else wrapper for wrapper in wrappers]
+    return parse_settings(options.items()), Custom(**objects)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _callbacks(callback: Any) -> list[Callback]:
+    callbacks = [] if callback is None else _listed(callback)
+    if not all(map(callable, callbacks)):
+        raise InputError(f"a callback is a function of the metrics, got {callback!r}")
+    return callbacks
+
+
+def _folder(path: PathLike, name: str) -> RunFolder:
+    return RunFolder(Path(parse_value(values.path, path, name)))

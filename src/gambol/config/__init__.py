@@ -1,0 +1,1 @@
+"""Options, from flags, files and keywords. Nothing here imports torch."""

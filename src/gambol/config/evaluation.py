@@ -1,0 +1,31 @@
+"""The options of `gambol eval`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from gambol.config import values
+from gambol.config.options import OPTIONS, option
+from gambol.config.resolve import parse_value
+from gambol.config.values import optional, switch, whole
+from gambol.errors import InputError
+
+
+@dataclass(frozen=True)
+class EvalOptions:
+    episodes: int = option(10, whole(1, 10**6), "episodes to play")
+    seed: int = option(0, OPTIONS["seed"].parse, "episode i starts from this seed plus i")
+    stochastic: bool = option(False, switch, "sample actions with the noise of training")
+    eval_step_limit: int | None = option(None, OPTIONS["eval_step_limit"].parse, OPTIONS["eval_step_limit"].help)
+    env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments to change, as KEY=VALUE")
+    video: str | None = option(None, optional(values.path), "film into this .mp4, .webm or .gif file")
+    video_episodes: int = option(1, whole(1, 10**6), "episodes to film")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """None stands for an option that was not given."""
+        parsers = {entry.name: entry.metadata["option"].parse for entry in fields(cls)}
+        given = {name: value for name, value in given.items() if value is not None}
+        if "video_episodes" in given and "video" not in given:
+            raise InputError("video_episodes has no effect without a video")
+        return cls(**{name: parse_value(parsers[name], value, name) for name, value in given.items()})

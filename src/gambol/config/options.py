@@ -1,0 +1,184 @@
+"""Every training option, once. Flags, config files, keywords and config.json all derive from these classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from gambol.config import values
+from gambol.config.values import Parser, choice, optional, real, switch, whole
+
+MAX_STEPS = 10**12
+MAX_SEED = 2**63 - 1
+STD_HEADS = ("SCALAR", "DIAG", "FULL", "CONT_SCALAR", "CONT_DIAG", "CONT_FULL", "CONT_HYBRID")
+CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    parse: Parser
+    help: str
+    needs: str | None  # the key in `resolve.CONDITIONS` under which it applies
+
+
+def option(default: Any, parse: Parser, help: str, needs: str | None = None) -> Any:
+    metadata = {"option": Option(default, parse, help, needs)}
+    return field(default_factory=lambda: default.copy() if isinstance(default, dict) else default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The run"""
+
+    algo: str = option("ppo", choice("ppo", "a2c"), "ppo or a2c")
+    steps: int = option(300_000, whole(1, MAX_STEPS), "env steps in all, rounded up to whole rollouts")
+    seed: int = option(0, whole(0, MAX_SEED), "seed of every random draw")
+    preset: str = option("auto", values.text, "a task whose tuned settings to take, auto, or none")
+    init: str | None = option(None, optional(values.path), "a run or saved policy whose weights to start from")
+    reset_std: bool = option(False, switch, "with --init, start σ again from --init-std", "init")
+    device: str = option("cpu", values.device, "cpu, cuda, cuda:N or mps")
+    threads: int = option(1, whole(1, 1024), "threads for matrix products")
+    backend: str = option("auto", choice("auto", "compiled", "torch"), "auto, compiled or torch")
+
+
+@dataclass(frozen=True)
+class EnvOptions:
+    """Envs"""
+
+    envs: int = option(8, whole(1, 65_536), "copies of the env")
+    env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments, as KEY=VALUE")
+    wrappers: tuple[str, ...] = option((), values.names, "wrappers, innermost first, as NAME[:KEY=VALUE,...]")
+    vector: str = option(
+        "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
+    )
+    env_processes: int | None = option(
+        None, optional(whole(1, 1024)), "processes that share the envs; one per core if unset", "subprocess"
+    )
+    replay_cap: int = option(10_000, whole(0, 10**7), "longest episode that resume replays; 0 replays none")
+
+
+@dataclass(frozen=True)
+class ExploreOptions:
+    """Exploration"""
+
+    noise: str = option("WHITE", values.spec, "exploration noise, such as white, pink, COLOR_0.5 or PERLIN_0.1")
+    prior: str | None = option(None, optional(values.spec), "kernel of the action prior, such as RBF_1, or none")
+    window: int = option(64, whole(1, 1024), "past actions that the prior sees", "prior")
+    cond_noise: float = option(0.0, real(0, 1e3), "noise that the prior assumes on past actions", "prior")
+    ratio: str = option("rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", "prior")
+    std: str = option("DIAG", choice(*STD_HEADS), f"std head: {', '.join(STD_HEADS)}", "continuous")
+    init_std: float = option(1.0, real(0, 1e3, above=True), "first σ, on actions scaled to [-1, 1]", "continuous")
+    min_std: float = option(1e-6, real(0, 1e3), "floor under σ", "continuous")
+    std_map: str = option(
+        "softplus",
+        choice("softplus", "exp", "abs", "relu"),
+        "keeps σ positive: softplus, exp, abs or relu",
+        "continuous",
+    )
+    f_sigma: float = option(1.0, real(0, 1e3, above=True), "factor on the noise in each action", "continuous")
+    msqrt_induces_full: bool = option(False, switch, "shape noise by Σ's symmetric root, not its Cholesky", "full")
+
+
+@dataclass(frozen=True)
+class NetOptions:
+    """Networks"""
+
+    hidden: tuple[int, ...] = option((64, 64), values.widths, "layer widths of the actor and of the critic")
+    activation: str = option("tanh", choice("tanh", "relu", "elu"), "tanh, relu or elu")
+    ortho_init: bool = option(True, switch, "start from orthogonal weights")
+    normalize_obs: bool = option(True, switch, "standardise observations by running moments")
+
+
+@dataclass(frozen=True)
+class LearnOptions:
+    """Learning"""
+
+    n_steps: int = option(256, whole(1, 10**7), "steps of each env between updates")
+    batch_size: int = option(64, whole(1, 10**9), "minibatch size, at most the whole rollout", "ppo")
+    n_epochs: int = option(10, whole(1, 1000), "passes over each rollout", "ppo")
+    learning_rate: float = option(3e-4, real(0, 1), "Adam's step size")
+    lr_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0")
+    gamma: float = option(0.99, real(0, 1), "discount")
+    gae_lambda: float = option(0.95, real(0, 1), "λ of the advantage estimate", "gae")
+    clip_range: float = option(0.2, real(0, above=True), "clip of the likelihood ratio", "ppo")
+    clip_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0", "ppo")
+    clip_range_vf: float | None = option(None, optional(real(0, above=True)), "clip of a value's change", "ppo")
+    target_kl: float | None = option(None, optional(real(0, above=True)), "end an update past 1.5 × this KL", "ppo")
+    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch", "ppo")
+    ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
+    vf_coef: float = option(0.5, real(0), "weight of the value loss", "critic")
+    max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
+    use_gae: bool = option(True, switch, "estimate advantages by GAE, not from plain returns")
+    use_critic: bool = option(True, switch, "learn a value function", "a2c")
+    normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
+    action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    """Evaluation, checkpoints and logs"""
+
+    eval_every: int | None = option(
+        None, optional(whole(0, MAX_STEPS)), "steps between evaluations; 0 for none; by the run's length if unset"
+    )
+    eval_episodes: int = option(10, whole(1, 10**6), "episodes of each periodic evaluation")
+    final_episodes: int = option(20, whole(0, 10**6), "episodes of each closing evaluation; 0 for none")
+    eval_step_limit: int | None = option(
+        None, optional(whole(1, MAX_STEPS)), "cuts an evaluation episode; 5000 or the env's longer limit if unset"
+    )
+    checkpoint_every: int | None = option(
+        None, optional(whole(1, MAX_STEPS)), "steps between checkpoints; each tenth of the run and each minute if unset"
+    )
+    log_every: int = option(1000, whole(1, MAX_STEPS), "least steps between rows of metrics")
+
+
+@dataclass(frozen=True)
+class Config:
+    """All options of a training run, resolved."""
+
+    run: RunOptions
+    env: EnvOptions
+    explore: ExploreOptions
+    net: NetOptions
+    learn: LearnOptions
+    watch: WatchOptions
+
+    @classmethod
+    def from_flat(cls, flat: Mapping[str, Any]) -> Self:
+        """Group values that are already parsed. Absent options take their defaults."""
+        return cls(
+            **{
+                name: group(**{entry.name: flat[entry.name] for entry in fields(group) if entry.name in flat})
+                for name, group in GROUPS.items()
+            }
+        )
+
+    def flat(self) -> dict[str, Any]:
+        return {name: value for group in GROUPS for name, value in vars(getattr(self, group)).items()}
+
+    def to_json(self) -> dict[str, Any]:
+        flat = {name: list(value) if isinstance(value, tuple) else value for name, value in self.flat().items()}
+        return values.to_json(flat)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.from_flat(self.flat() | changes)
+
+
+GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config)}
+OPTIONS: dict[str, Option] = {
+    entry.name: entry.metadata["option"] for group in GROUPS.values() for entry in fields(group)
+}
+
+# Other libraries' names for the same options.
+ALIASES = {
+    "lr": "learning_rate",
+    "total_timesteps": "steps",  # Stable-Baselines3 and its Zoo
+    "n_timesteps": "steps",
+    "n_envs": "envs",
+    "num_envs": "envs",  # Gymnasium and CleanRL
+    "lambda": "gae_lambda",  # RLlib
+    "vf_loss_coeff": "vf_coef",
+    "entropy_coeff": "ent_coef",
+    "grad_clip": "max_grad_norm",
+    "rollout_fragment_length": "n_steps",
+}

@@ -1,0 +1,109 @@
+"""From what a user gave to a whole config. Later wins: default, algorithm, preset, file, flag."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gambol.config import presets
+from gambol.config.options import ALIASES, OPTIONS, Config
+from gambol.errors import InputError, unknown_name
+
+
+class Setting(NamedTuple):
+    value: Any
+    origin: str  # the flag, keyword or file and key, for errors
+
+
+Settings = dict[str, Setting]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What resolving needs to know of the env."""
+
+    name: str
+    continuous: bool
+
+
+# When an option applies, and what to say when it is given and does not.
+CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
+    "ppo": (lambda config, _: config.run.algo == "ppo", "applies only to ppo"),
+    "a2c": (lambda config, _: config.run.algo == "a2c", "applies only to a2c"),
+    "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
+    "gae": (lambda config, _: config.learn.use_gae, "has no effect with use_gae off"),
+    "critic": (lambda config, _: config.learn.use_critic, "has no effect with use_critic off"),
+    "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
+    "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
+    "prior": (lambda config, _: config.explore.prior is not None, "has no effect without a prior; name one"),
+    "full": (lambda config, _: config.explore.std.endswith("FULL"), "needs the std head FULL or CONT_FULL"),
+}
+
+
+def option_name(key: object) -> str:
+    """The option that a key means, in any letter case, with dashes or underscores."""
+    name = "_".join(str(key).lower().replace("-", " ").split())
+    name = ALIASES.get(name, name)
+    if name not in OPTIONS:
+        raise unknown_name("option", str(key), [*OPTIONS, *ALIASES])
+    return name
+
+
+def parse_value(parse: Callable[[Any], Any], value: Any, origin: str) -> Any:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def parse_settings(pairs: Iterable[tuple[Any, Any]], source: str = "") -> Settings:
+    """Check keys and parse values. `source` names the file that they came from, if any."""
+    settings: Settings = {}
+    for key, value in pairs:
+        name = parse_value(option_name, key, source) if source else option_name(key)
+        origin = f"{source}: {key}" if source else str(key)
+        if name in settings:
+            raise InputError(f"{origin}: {name} is given twice")
+        settings[name] = Setting(parse_value(OPTIONS[name].parse, value, origin), origin)
+    return settings
+
+
+def given_values(settings: Settings) -> dict[str, Any]:
+    return {name: setting.value for name, setting in settings.items()}
+
+
+def config_from_json(stored: Mapping[str, Any], source: str) -> Config:
+    """Read stored options through the same checks as a user's."""
+    return Config.from_flat(given_values(parse_settings(stored.items(), source)))
+
+
+def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None = None) -> Config:
+    """Lay a user's settings over the defaults and the task's preset.
+
+    `inherited` holds what the policy to fine-tune, or a ready-made env, decides. It wins over the preset.
+    """
+    given = given_values(settings)
+    algo = given.get("algo", OPTIONS["algo"].default)
+    preset = presets.choose(given.get("preset", "auto"), task.name, algo)
+    layered = presets.defaults(algo, preset, task.continuous) | dict(inherited or {})
+    if "prior" in given and given["prior"] != layered.get("prior"):
+        layered.pop("cond_noise", None)  # it was chosen for another kernel
+    config = Config.from_flat(layered | given | {"preset": preset})
+    _refuse_what_cannot_apply(config, settings, task)
+    return config
+
+
+def applies(name: str, config: Config, task: Task) -> bool:
+    needs = OPTIONS[name].needs
+    return needs is None or CONDITIONS[needs][0](config, task)
+
+
+def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) -> None:
+    if config.explore.prior is not None and not task.continuous:
+        raise InputError(f"the prior {config.explore.prior} needs continuous actions, and {task.name}'s are discrete")
+    for name, setting in settings.items():
+        needs = OPTIONS[name].needs
+        asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default
+        if needs and not applies(name, config, task) and not asks_for_nothing:
+            raise InputError(f"{setting.origin} {CONDITIONS[needs][1]}")
+    if config.learn.use_gae and not config.learn.use_critic:
+        raise InputError("use_gae needs a critic: turn use_gae off too (--no-use-gae), or keep use_critic on")

@@ -1,0 +1,191 @@
+"""Parsers for single values. Each takes text or a typed value, and raises ValueError with the cause."""
+
+import ast
+import json
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, DecimalException
+from pathlib import Path
+from typing import Any
+
+from gambol.errors import unknown_name
+
+Parser = Callable[[Any], Any]
+
+TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NONE_WORDS = ("none", "null")
+_SUFFIXES = {"k": 10**3, "m": 10**6}
+_TUPLE = "__tuple__"
+
+
+def _decimal(value: Any) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise ValueError(f"expected a number, got {value!r}")
+    digits = str(value).strip().lower().replace("−", "-")
+    if re.search(r"\d,\d", digits):
+        raise ValueError(f"{value!r} has a comma: write a decimal point, and no comma between thousands")
+    factor = _SUFFIXES.get(digits[-1:], 1)
+    try:
+        parsed = Decimal(digits[:-1] if factor > 1 else digits) * factor
+    except DecimalException:
+        raise ValueError(f"expected a number, got {value!r}") from None
+    if not parsed.is_finite():
+        raise ValueError(f"expected a finite number, got {value!r}")
+    return parsed
+
+
+def whole(low: int, high: int) -> Parser:
+    """A whole number in [low, high], also written as 100_000, 1e5, 100k or 1M."""
+
+    def parse(value: Any) -> int:
+        parsed = _decimal(value)
+        if not low <= parsed <= high:
+            raise ValueError(f"must be from {low:_} to {high:_}, got {value}")
+        if parsed != int(parsed):
+            raise ValueError(f"expected a whole number, got {value!r}")
+        return int(parsed)
+
+    return parse
+
+
+def real(low: float, high: float = 1e9, *, above: bool = False) -> Parser:
+    """A number in [low, high], or in (low, high] if it must be `above` low."""
+
+    def parse(value: Any) -> float:
+        parsed = float(_decimal(value))
+        if not low <= parsed <= high or (above and parsed == low):
+            raise ValueError(f"must be {'above' if above else 'at least'} {low:g} and at most {high:g}, got {value}")
+        return parsed
+
+    return parse
+
+
+def switch(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in (*TRUTH_WORDS, "0", "1"):
+        raise ValueError(f"expected true or false, got {value!r}")
+    return TRUTH_WORDS.get(word, word == "1")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"expected a name, got {value!r}")
+    return value.strip()
+
+
+def spec(value: Any) -> str:
+    """The name of a noise or kernel with its numbers. `gambol.explore` knows which exist."""
+    return text(value).upper()
+
+
+def choice(*names: str) -> Parser:
+    def parse(value: Any) -> str:
+        word = "none" if value is None else text(value).lower().replace("-", "_")
+        for name in names:
+            if name.lower() == word:
+                return name
+        raise unknown_name("value", word, names)
+
+    return parse
+
+
+def device(value: Any) -> str:
+    name, colon, index = text(value).partition(":")
+    return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 1023)(index)}" if colon else "")
+
+
+def path(value: Any) -> str:
+    name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)
+    return str(Path(os.path.expanduser(name)))
+
+
+def optional(parser: Parser) -> Parser:
+    def parse(value: Any) -> Any:
+        is_none = value is None or (isinstance(value, str) and value.strip().lower() in NONE_WORDS)
+        return None if is_none else parser(value)
+
+    return parse
+
+
+def widths(value: Any) -> tuple[int, ...]:
+    """Layer widths, as a list or as text such as "64 64" or "64,64"."""
+    items = value if isinstance(value, list | tuple) else [value]
+    words = [word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item))]
+    if not 1 <= len(words) <= 16:
+        raise ValueError(f"expected 1 to 16 layer widths, got {value!r}")
+    return tuple(whole(1, 8192)(word) for word in words)
+
+
+def names(value: Any) -> tuple[str, ...]:
+    return tuple(text(item) for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def split_at_commas(listing: str) -> list[str]:
+    """Split at the commas outside brackets."""
+    parts, depth = [""], 0
+    for char in listing:
+        depth += (char in "([{") - (char in ")]}")
+        if char == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += char
+    return parts
+
+
+def _literal(source: str) -> Any:
+    """Read a number, list, switch or quoted text. Anything else is plain text."""
+    source = source.strip()
+    if source.lower() in (*TRUTH_WORDS, *NONE_WORDS):
+        return TRUTH_WORDS.get(source.lower())
+    if re.fullmatch(r"[-+]?\d+,\d+", source):
+        raise ValueError(f"{source!r} has a comma: write a decimal point, or brackets around a list")
+    for read in (ast.literal_eval, json.loads):
+        try:
+            return read(source)
+        except (ValueError, SyntaxError, RecursionError):
+            continue
+    return float(source) if source.lstrip("+-") == "inf" else source
+
+
+def keywords(value: Any) -> dict[str, Any]:
+    """Keyword arguments, from a mapping or from KEY=VALUE items."""
+    if isinstance(value, Mapping):
+        return {text(key): from_json(to_json(item)) for key, item in value.items()}
+    parsed: dict[str, Any] = {}
+    for item in names(value):
+        key, equals, source = (part.strip() for part in item.partition("="))
+        if not equals or not key:
+            raise ValueError(f"expected KEY=VALUE, got {item!r}")
+        if key in parsed:
+            raise ValueError(f"{key!r} is given twice")
+        parsed[key] = _literal(source)
+    return keywords(parsed)
+
+
+def to_json(value: Any) -> Any:
+    """Make an env's argument storable. Tuples are tagged, so that a resumed env gets tuples again."""
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real) and not math.isnan(value):
+        return float(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        items = [to_json(item) for item in value]
+        return {_TUPLE: items} if isinstance(value, tuple) else items
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: to_json(item) for key, item in value.items()}
+    raise ValueError(f"{value!r} cannot be stored as JSON; pass it inside a function that makes the env")
+
+
+def from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        if isinstance(items := value.get(_TUPLE), Iterable):
+            return tuple(from_json(item) for item in items)
+        return {key: from_json(item) for key, item in value.items()}
+    return [from_json(item) for item in value] if isinstance(value, list) else value

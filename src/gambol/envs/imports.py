@@ -1,0 +1,82 @@
+"""Import the code that a name points to: a local file, a module, or the package behind a well-known id."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gambol.errors import InputError, unknown_name
+
+# Ids by their pattern: the module that registers them, and its package on PyPI.
+KNOWN_IDS = {
+    r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    r"PointMaze|AntMaze|Fetch|AdroitHand|Hand(Reach|Manipulate)|FrankaKitchen": (
+        "gymnasium_robotics",
+        "gymnasium-robotics",
+    ),
+    r"gym_pusht/": ("gym_pusht", "gym-pusht 'pymunk<7'"),
+    r"ALE/|\w+NoFrameskip-": ("ale_py", "ale-py"),
+}
+KNOWN_MODULES = {module for module, _ in KNOWN_IDS.values()}
+
+
+def split_name(name: str) -> tuple[str | None, str]:
+    """Split "file.py:factory" or "module:id" into the place and the rest. A plain id has no place."""
+    place, colon, rest = name.rpartition(":")
+    return (place.strip() if colon else None), rest.strip()
+
+
+def import_place(place: str) -> ModuleType:
+    if place.endswith(".py"):
+        return _import_file(Path(os.path.expanduser(place)))
+    _add_to_path(Path.cwd())  # the installed command, unlike `python -m`, does not look there
+    try:
+        return importlib.import_module(place)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import {place}: {error}") from error
+
+
+def import_known_package(env_id: str) -> None:
+    for pattern, (module, package) in KNOWN_IDS.items():
+        if re.match(pattern, env_id):
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                raise InputError(f"{env_id} needs another package ({error}); run: pip install {package}") from error
+
+
+def find_callable(module: ModuleType, name: str, kind: str) -> Any:
+    found = getattr(module, name, None)
+    if not callable(found):
+        public = [key for key in dir(module) if not key.startswith("_") and callable(getattr(module, key, None))]
+        raise unknown_name(kind, name, public)
+    return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"found no file {path}")
+    path = path.resolve()
+    name = f"gambol_user_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        _add_to_path(path.parent)  # so that it can import the files beside it
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

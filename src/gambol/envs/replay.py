@@ -1,0 +1,90 @@
+"""One env whose episode can be brought back without pickling it."""
+
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from gambol.envs.faults import call_failed, reset_observation
+from gambol.errors import EnvError
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import ObservationLayout
+from gambol.storage import Tree, digest
+
+
+class ReplayableEnv:
+    """Keeps the env's random state at the last reset and the actions since, up to `cap`, and checks its results."""
+
+    def __init__(self, env: gymnasium.Env, name: str, index: int, cap: int) -> None:
+        self.env, self.name, self.index, self._cap = env, name, index, cap
+        self.observation: Any = None
+        self.total_reward, self.length = 0.0, 0
+        self._start: Tree = {}
+        self._rows: list[np.ndarray] = []
+
+    @property
+    def where(self) -> str:
+        return f"env {self.index}, step {self.length} of its episode"
+
+    def reset(self, seed: int | None = None) -> None:
+        self._start = {"seed": seed} if seed is not None else {"random_state": self._random_state()}
+        self.total_reward, self.length, self._rows = 0.0, 0, []
+        try:
+            self.observation = reset_observation(self.name, self.env.reset(seed=seed))
+        except Exception as error:
+            raise call_failed(self.name, "reset", self.where, error) from error
+
+    def step(self, action: Any, row: np.ndarray) -> tuple[float, bool, bool, Any]:
+        """Take an action of the space. `row` is the same action as the policy gave it."""
+        self.length += 1
+        try:
+            self.observation, reward, terminated, truncated, info = self.env.step(action)
+        except Exception as error:
+            raise call_failed(self.name, "step", self.where, error) from error
+        try:
+            number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise EnvError(f"{self.name}, {self.where}: the reward is {reward}, not a finite number")
+        self.total_reward += number
+        if self.length <= self._cap:
+            self._rows.append(row)
+        return number, terminated, truncated, info
+
+    def snapshot(self, observations: ObservationLayout) -> Tree:
+        if self.length > self._cap or not self._cap:
+            return {"lost": f"its episode is past --replay-cap ({self._cap:,} steps)"}
+        return self._start | {"actions": np.array(self._rows, np.float32), "outcome": self._outcome(observations)}
+
+    def restore(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> str | None:
+        """Replay the episode. If that fails, start a new one and return why."""
+        reason = snapshot.get("lost")
+        if reason is None and not self._replay(snapshot, seed, observations, actions):
+            reason = "replaying its actions gave another result, so it has randomness or state outside np_random"
+        if reason is not None:
+            self.reset(seed)
+        return reason
+
+    def _replay(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> bool:
+        self.reset(snapshot.get("seed", seed))
+        if "random_state" in snapshot:
+            try:
+                self.env.np_random.bit_generator.state = snapshot["random_state"]
+            except (AttributeError, TypeError, ValueError):
+                return False
+            self.reset()
+        rows = snapshot["actions"].reshape(-1, actions.width)
+        for action, row in zip(actions.to_list(rows), rows, strict=True):
+            _, terminated, truncated, _ = self.step(action, row)
+            if terminated or truncated:
+                return False
+        return self._outcome(observations) == snapshot["outcome"]
+
+    def _random_state(self) -> Any:
+        generator = self.env.np_random
+        return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+
+    def _outcome(self, observations: ObservationLayout) -> str:
+        return digest(observations.stack([self.observation]), f"{self.total_reward!r} {self._random_state()}")

@@ -1,0 +1,48 @@
+"""The env of a stored run. A config may come from a stranger, so no code runs that only a config names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gambol.config.options import CUSTOM, EnvOptions
+from gambol.envs.imports import KNOWN_MODULES, split_name
+from gambol.envs.source import PYTHON, EnvSource, Wrapper, split_wrapper
+from gambol.errors import InputError
+
+_WRAPPERS_THAT_WRITE = ("RecordVideo",)
+
+
+def env_needs_naming(name: str) -> bool:
+    return name.startswith(PYTHON) or split_name(name)[0] not in (None, *KNOWN_MODULES)
+
+
+def wrappers_need_naming(wrappers: Sequence[str]) -> bool:
+    parts = [split_wrapper(wrapper) for wrapper in wrappers]
+    return any(place is not None or name in (CUSTOM, *_WRAPPERS_THAT_WRITE) for place, name, _ in parts)
+
+
+def stored_source(
+    name: str,
+    options: EnvOptions,
+    env: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+) -> EnvSource:
+    """The stored env, or the one that the user names, with the stored arguments if it is the same env."""
+    if env is None and env_needs_naming(name):
+        how = "gambol.resume(env=...), or --env FILE.py:FACTORY" if name.startswith(PYTHON) else f"--env {name}"
+        raise InputError(f"this run's env is {name}, and gambol runs no code that only a config names. Pass {how}")
+    source = EnvSource(name if env is None else env)
+    if wrappers is None:
+        wrappers = () if source.is_instance else options.wrappers  # a ready env comes with its own
+        if wrappers_need_naming(options.wrappers) and wrappers:
+            raise InputError(
+                f"this run's wrappers are {' '.join(options.wrappers)}, and gambol runs no code that only a config "
+                "names. Pass them again with --wrappers"
+            )
+    same_env = not source.is_instance and _short(source.name) == _short(name)
+    return EnvSource.find(source.target, {**(options.env_kwargs if same_env else {}), **(kwargs or {})}, wrappers)
+
+
+def _short(name: str) -> str:
+    """The id or the factory's name, which stays when a file moves."""
+    return split_name(name.removeprefix(PYTHON))[1]

@@ -1,0 +1,120 @@
+"""Look at an env once, then open it as batches for training and for evaluation."""
+
+import os
+import time
+from typing import Any, cast
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from gambol.config.options import EnvOptions
+from gambol.envs.batch import EnvBatch
+from gambol.envs.local import LocalEnvs
+from gambol.envs.processes import ProcessEnvs
+from gambol.envs.source import AnyEnv, EnvSource
+from gambol.envs.vector import VectorEnvs
+from gambol.errors import InputError
+
+MAX_EVALUATION_ENVS = 10
+# A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
+_SHARED_ROUND_SECONDS = 300e-6
+_SHARED_RUN_SECONDS = 3.0
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class EnvSupply:
+    """Makes the env to learn its spaces. That env is the first of the next batch, so that none is made in vain."""
+
+    def __init__(self, source: EnvSource, envs: int, native: bool = False) -> None:
+        self.source, self.name, self._native = source, source.name, native
+        env = self._make(envs)
+        self._spare: AnyEnv | None = env
+        self.vector_size = env.num_envs if isinstance(env, VectorEnv) else None
+        if native and self.vector_size is None:
+            self.close()
+            raise InputError(f"--vector native needs a vector env, and {self.name} is a single one")
+        if isinstance(env, VectorEnv):
+            self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        else:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        spec = getattr(env, "spec", None) or source.spec
+        self.task_name: str = getattr(spec, "id", self.name)
+        self.time_limit: int | None = _time_limit(env) or getattr(spec, "max_episode_steps", None)
+
+    @property
+    def fixed_count(self) -> int | None:
+        """How many envs there are, if that is already decided."""
+        return self.vector_size or (1 if self.source.is_instance else None)
+
+    def for_training(self, options: EnvOptions, steps: int) -> EnvBatch:
+        count, cap = options.envs, options.replay_cap
+        if self.fixed_count not in (None, count):
+            self.close()  # it was made before the preset was known; its maker may take the number
+            if self.source.is_instance or getattr(self._keep(count), "num_envs", 1) != count:
+                raise InputError(
+                    f"envs is {count}, but {self.name} gives {self.fixed_count}. Give a function that makes one env."
+                )
+        if self.fixed_count is not None and options.vector in ("subprocess", "sync" if self.vector_size else None):
+            raise InputError(f"--vector {options.vector} cannot apply to {self.name}, which is made ready to step")
+        if options.vector == "subprocess":
+            self.close()
+            processes = min(count, options.env_processes or usable_cores())
+            return ProcessEnvs(self.source, count, processes, cap, share=False)
+        if options.vector == "auto" and self._second_core_pays(count, steps):
+            self.close()
+            return ProcessEnvs(self.source, count, 2, cap, share=True)
+        return self._batch(count, replay_cap=cap)
+
+    def for_evaluation(self, episodes: int) -> EnvBatch:
+        return self._batch(self.fixed_count or min(episodes, MAX_EVALUATION_ENVS), one_episode=True)
+
+    def take(self, envs: int = 1) -> AnyEnv:
+        env, self._spare = self._spare, None
+        return env if env is not None else self._make(envs)
+
+    def close(self) -> None:
+        if self._spare is not None and not self.source.is_instance:
+            self.take().close()
+
+    def _make(self, envs: int) -> AnyEnv:
+        return self.source.make_native(envs) if self._native else self.source.make(envs)
+
+    def _keep(self, envs: int = 1) -> AnyEnv:
+        self._spare = self.take(envs)
+        return self._spare
+
+    def _batch(self, count: int, **settings: Any) -> EnvBatch:
+        first, owns = self.take(count), not self.source.is_instance
+        if isinstance(first, VectorEnv):
+            return VectorEnvs(first, self.name, owns=owns)
+        others = [cast(gymnasium.Env, self.source.make()) for _ in range(count - 1)]
+        return LocalEnvs([first, *others], self.name, owns=owns, **settings)
+
+    def _second_core_pays(self, count: int, steps: int) -> bool:
+        """Time a few steps. Only Gymnasium's own simulators are tried: another env may share state, or be a robot."""
+        spec = self.source.spec
+        is_simulator = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+        if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
+            return False
+        env = cast(gymnasium.Env, self._keep())
+        env.reset(seed=0)
+        action, durations = env.action_space.sample(), []
+        for _ in range(21):
+            start = time.perf_counter()
+            _, _, terminated, truncated, _ = env.step(action)
+            durations.append(time.perf_counter() - start)
+            if terminated or truncated:
+                env.reset()
+        typical = sorted(durations)[len(durations) // 2]
+        return typical * count >= _SHARED_ROUND_SECONDS and typical * steps >= _SHARED_RUN_SECONDS
+
+
+def _time_limit(env: Any) -> int | None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None

@@ -1,0 +1,47 @@
+"""The other end of `ProcessEnvs`: a process that steps its share of the envs until its input closes."""
+
+import os
+import pickle
+import signal
+from contextlib import closing, suppress
+from typing import Any, BinaryIO, cast
+
+import gymnasium
+
+from gambol.envs.faults import making
+from gambol.envs.local import LocalEnvs
+from gambol.envs.source import EnvSource
+from gambol.errors import GambolError
+
+
+def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
+    envs = [cast(gymnasium.Env, source.make()) for _ in range(share.start, share.stop)]
+    return LocalEnvs(envs, source.name, replay_cap=replay_cap, first_index=share.start)
+
+
+def serve() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, and the trainer must save first
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what an env prints must not enter the replies
+    with suppress(EOFError, BrokenPipeError), replies:
+        try:
+            _answer(requests, replies)
+        except GambolError as error:
+            _send(replies, error)
+
+
+def _answer(requests: BinaryIO, replies: BinaryIO) -> None:
+    recipe = pickle.load(requests)  # written by our own parent
+    with making("the env in another process"):
+        envs = make_envs(*pickle.loads(recipe))
+    with closing(envs):
+        _send(replies, None)
+        while True:
+            method, arguments = pickle.load(requests)
+            _send(replies, getattr(envs, method)(*arguments))
+
+
+def _send(replies: BinaryIO, reply: Any) -> None:
+    replies.write(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
+    replies.flush()

@@ -1,0 +1,55 @@
+"""Gaussians as pure functions.
+
+A `mean` is (..., dims). Its `std` is either the same shape, or (..., dims, dims): a root R of the covariance R·Rᵀ.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def is_full(mean: Tensor, std: Tensor) -> bool:
+    return std.ndim > mean.ndim
+
+
+def color(std: Tensor, eps: Tensor) -> Tensor:
+    """Give standard normal values the covariance."""
+    return (std @ eps.unsqueeze(-1)).squeeze(-1) if is_full(eps, std) else std * eps
+
+
+def whiten(std: Tensor, offset: Tensor) -> Tensor:
+    """The inverse of `color`."""
+    return torch.linalg.solve(std, offset.unsqueeze(-1)).squeeze(-1) if is_full(offset, std) else offset / std
+
+
+def marginal_std(mean: Tensor, std: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(std, dim=-1) if is_full(mean, std) else std
+
+
+def log_prob_and_entropy(mean: Tensor, std: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Both summed over dims. They share the log-determinant."""
+    dims = mean.shape[-1]
+    log_det = torch.linalg.slogdet(std).logabsdet if is_full(mean, std) else std.log().sum(-1)
+    log_normalizer = log_det + dims * _HALF_LOG_TAU
+    return -0.5 * whiten(std, value - mean).square().sum(-1) - log_normalizer, log_normalizer + dims / 2
+
+
+def fuse(mean: Tensor, std: Tensor, prior_mean: Tensor, prior_var: float | Tensor) -> tuple[Tensor, Tensor]:
+    """Multiply the policy's Gaussian by the prior's, N(m, v·I).
+
+    The prior's weight is G = Σ(Σ + vI)⁻¹, so it fades as the policy grows sure: ρ = N(μ + G(m − μ), v·G).
+    A Cholesky factor comes back as a Cholesky factor.
+    """
+    if not is_full(mean, std):
+        variance = std.square()
+        weight = variance / (variance + prior_var)
+        return torch.lerp(mean, prior_mean, weight), (weight * prior_var).sqrt()
+    # v·G = R(I + RᵀR/v)⁻¹Rᵀ, whose middle factor is well conditioned even where Σ is nearly singular.
+    # Factoring it as upper times lower keeps a lower-triangular R lower-triangular.
+    middle = torch.eye(mean.shape[-1], dtype=std.dtype, device=std.device) + std.mT @ std / prior_var
+    upper = torch.linalg.cholesky(middle.flip(-1, -2)).flip(-1, -2)
+    root = torch.linalg.solve_triangular(upper, std.mT, upper=True).mT
+    return mean + color(root @ root.mT, prior_mean - mean) / prior_var, root

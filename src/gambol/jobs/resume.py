@@ -1,0 +1,79 @@
+"""`resume`: go on from a run's newest whole checkpoint."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from gambol.config.options import CUSTOM, Config
+from gambol.config.resolve import Settings, config_from_json, given_values
+from gambol.envs.stored import stored_source
+from gambol.envs.supply import EnvSupply
+from gambol.errors import InputError, log
+from gambol.jobs.plan import STRUCTURE, Custom, Plan
+from gambol.jobs.recorder import Recorder
+from gambol.jobs.train import Callback, run
+from gambol.jobs.trainer import Trainer
+from gambol.policy.agent import Agent
+from gambol.runs.checkpoint import Checkpoint
+from gambol.runs.folder import RunFolder
+
+# What may differ from the stored run: its length, where it runs, how it is watched, and where its env's code lies.
+CHANGEABLE = (
+    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "replay_cap"),
+    *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
+)
+_SAME_WEIGHTS = {"steps", "wrappers", "replay_cap", *CHANGEABLE[7:]}
+
+
+def resume(
+    folder: RunFolder, env: Any, settings: Settings, custom: Custom, callbacks: Sequence[Callback], quiet: bool
+) -> Agent:
+    for name, setting in settings.items():
+        if name not in CHANGEABLE:
+            raise InputError(f"{setting.origin} cannot change in a resumed run. Start a new one from it with --init.")
+    env_name, options = folder.read_config()
+    with folder.locked():
+        stored = _newest_checkpoint(folder)
+        plan = _plan(env_name, config_from_json(options, str(folder.config)), env, settings, custom)
+        with closing(plan.supply):
+            if stored is not None:
+                _compare(plan.config, *stored, steps_given="steps" in settings)
+            with Trainer(plan, stored) as trainer:
+                if stored is not None and stored[0] != folder.latest:
+                    folder.set_latest_aside()
+                folder.write_config(plan.supply.name, plan.config.to_json())
+                sizes = None if stored is None else stored[1].components.get("metric_sizes", {})
+                with closing(Recorder(folder, trainer, sizes)) as recorder:
+                    return run(trainer, recorder, callbacks, quiet, resumed_from=trainer.step)
+
+
+def _newest_checkpoint(folder: RunFolder) -> tuple[Path, Checkpoint] | None:
+    """None for a run that has not begun."""
+    has_begun = folder.has_checkpoint() or (folder.metrics.exists() and folder.metrics.stat().st_size > 0)
+    return folder.read_latest() if has_begun else None
+
+
+def _plan(env_name: str, config: Config, env: Any, settings: Settings, custom: Custom) -> Plan:
+    if (config.explore.noise == CUSTOM) != (custom.noise is not None):
+        raise InputError("a run resumes with its own noise: pass noise=... to gambol.resume only if it was an object")
+    given = given_values(settings)
+    wrappers = given.get("wrappers") if custom.wrappers is None else custom.wrappers
+    source = stored_source(env_name, config.env, env, given.get("env_kwargs"), wrappers)
+    config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
+    if source.is_instance:
+        config = config.replace(eval_every=0)
+    return Plan(config, EnvSupply(source, config.env.envs, config.env.vector == "native"), custom)
+
+
+def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bool) -> None:
+    before, now = config_from_json(checkpoint.options, str(path)).flat(), config.flat()
+    if steps_given and config.run.steps < min(checkpoint.step, before["steps"]):
+        raise InputError(f"steps is the new total, and the run has already taken {checkpoint.step:,}")
+    changed = [name for name in now if now[name] != before[name]]
+    if fixed := [name for name in changed if name in (*STRUCTURE, "algo", "envs", "noise")]:
+        raise InputError(f"config.json has been edited, and these cannot change within a run: {', '.join(fixed)}")
+    if telling := [f"{name} from {before[name]} to {now[name]}" for name in changed if name not in _SAME_WEIGHTS]:
+        log.warning(f"Changed since the checkpoint: {'; '.join(telling)}.")
+    if "steps" in changed and "linear" in (config.learn.lr_schedule, config.learn.clip_schedule):
+        log.warning("The linear schedules now fall towards the new total of steps.")

@@ -1,0 +1,15 @@
+"""Independent seeds for each use, all from a run's one seed."""
+
+import zlib
+
+import numpy as np
+
+
+def derive_seeds(seed: int, purpose: str, count: int, step: int = 0) -> list[int]:
+    """Below 2³⁰, which leaves room to count episodes on, in envs that take only 32-bit seeds."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), step))
+    return (sequence.generate_state(count) >> 2).tolist()
+
+
+def derive_seed(seed: int, purpose: str) -> int:
+    return derive_seeds(seed, purpose, 1)[0]

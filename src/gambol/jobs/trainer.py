@@ -1,0 +1,133 @@
+"""The parts of a training run, wired together, and their state."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+from threadpoolctl import threadpool_limits
+
+from gambol.errors import EnvError, log
+from gambol.jobs.plan import Plan
+from gambol.jobs.seeds import derive_seed, derive_seeds
+from gambol.learn.adam import FlatAdam
+from gambol.learn.backend import choose_backend
+from gambol.learn.collector import Collector, check_rollout_size
+from gambol.learn.learner import Learner
+from gambol.learn.statistics import TrainingStatistics
+from gambol.nets.tensors import checked_device, torch_threads
+from gambol.policy.files import check_spaces, policy_state, rebuild_policy
+from gambol.policy.network import Policy
+from gambol.runs.checkpoint import Checkpoint
+from gambol.storage import Tree, expecting_contents
+
+PHASES = ("env", "act", "learn", "log", "eval")
+
+
+class Trainer:
+    """Use it as a context: it holds the envs and the limit on threads. `stored` is a checkpoint and its file."""
+
+    def __init__(self, plan: Plan, stored: tuple[Path, Checkpoint] | None = None) -> None:
+        self.plan, self.config = plan, plan.config
+        self.step = self.updates = 0
+        self.seconds = dict.fromkeys(PHASES, 0.0)
+        with ExitStack() as self._resources:
+            self._resources.enter_context(closing(plan.supply))
+            self._resources.enter_context(torch_threads(self.config.run.threads))
+            self._build(plan.make_first_policy() if stored is None else self._stored_policy(*stored))
+            if stored is None:
+                self._collector.start(self._env_seeds())
+            else:
+                self._restore(*stored)
+            self._resources = self._resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def advance(self) -> dict[str, float]:
+        """Collect one rollout and learn from it. Returns the metrics."""
+        remaining = 1 - self.step / self.config.run.steps
+        try:
+            with self.timing("act"):
+                rollout = self._collector.collect(self.config.learn.n_steps)
+        except EnvError as error:
+            raise EnvError(f"at step {self.step + self._collector.steps_done:,}: {error}") from error.__cause__
+        self.seconds["act"] -= self._collector.env_seconds
+        self.seconds["env"] += self._collector.env_seconds
+        self.step, self.updates = self.step + rollout.steps, self.updates + 1
+        with self.timing("learn"):
+            metrics = self._learner.learn(rollout, remaining)
+        with self.timing("log"):
+            return self.statistics.add(rollout, self.step) | metrics
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - start
+
+    def time_metrics(self) -> dict[str, float]:
+        total = sum(self.seconds.values())
+        return {
+            "time/total_timesteps": self.step,
+            "time/iterations": self.updates,
+            "time/time_elapsed": total,
+            "time/fps": self.step / total if total else 0.0,
+        } | {f"time/{phase}_seconds": seconds for phase, seconds in self.seconds.items()}
+
+    def checkpoint(self, components: Tree) -> Checkpoint:
+        """A checkpoint of the policy and of further components."""
+        components = {"policy": policy_state(self.policy)} | components
+        return Checkpoint(self.plan.supply.name, self.config.to_json(), self.step, components)
+
+    def training_state(self) -> Tree:
+        return {
+            "learner": self._learner.state_dict(),
+            "collector": self._collector.state_dict(),
+            "statistics": self.statistics.state_dict(),
+            "progress": {"updates": self.updates, "seconds": self.seconds},
+        }
+
+    def _build(self, policy: Policy) -> None:
+        run, envs, learn = self.config.run, self.config.env.envs, self.config.learn
+        self.policy = policy.to(checked_device(run.device))
+        check_rollout_size(policy, envs, learn.n_steps)
+        _say_how_observations_are_read(policy)
+        noise, adam = self.plan.make_noise(envs, policy, "noise"), FlatAdam(policy)
+        self.envs = self._resources.enter_context(closing(self.plan.supply.for_training(self.config.env, run.steps)))
+        self.backend, self.backend_reason = choose_backend(run.backend, policy, adam)
+        self._resources.enter_context(threadpool_limits(run.threads, "blas"))  # the kernels' BLAS is loaded by now
+        self._collector = Collector(self.envs, policy, self.backend.act, noise)
+        self._learner = Learner(policy, adam, self.backend, run.algo, learn, envs, derive_seed(run.seed, "order"))
+        self.statistics = TrainingStatistics(policy.actions.width)
+
+    def _stored_policy(self, path: Path, checkpoint: Checkpoint) -> Policy:
+        stored, supply = rebuild_policy(checkpoint, path), self.plan.supply
+        check_spaces(stored, supply.observation_space, supply.action_space, supply.name)
+        policy = self.plan.make_policy()
+        policy.load_state_dict(stored.state_dict())
+        return policy
+
+    def _restore(self, path: Path, checkpoint: Checkpoint) -> None:
+        with expecting_contents(path):
+            state, self.step = checkpoint.components, checkpoint.step
+            self.updates = state["progress"]["updates"]
+            self.seconds |= state["progress"]["seconds"]
+            self._learner.load_state_dict(state["learner"])
+            self.statistics.load_state_dict(state["statistics"])
+            restarted = self._collector.load_state_dict(state["collector"], self._env_seeds())
+            self._learner.reward_scale.returns[restarted] = 0
+
+    def _env_seeds(self) -> list[int]:
+        return derive_seeds(self.config.run.seed, "envs", self.config.env.envs, self.step)
+
+
+def _say_how_observations_are_read(policy: Policy) -> None:
+    if left_out := policy.observations.left_out:
+        log.warning(f"Text is left out of what the policy sees: {', '.join(left_out)}.")
+    if images := [field.name for field in policy.observations.fields if field.is_image]:
+        log.warning(f"The policy has no convolutions, so it reads as a flat vector: {', '.join(images)}.")

@@ -1,0 +1,1 @@
+"""Collecting experience, computing gradients from it, and applying them."""

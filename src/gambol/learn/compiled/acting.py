@@ -1,0 +1,85 @@
+"""One step of the policy, in two halves, because a noise may read the features between them."""
+
+import math
+
+import numpy as np
+from numpy import float32
+
+from gambol.learn.compiled import dense, heads
+from gambol.learn.compiled.jit import entry_point, helper
+from gambol.learn.compiled.model import Model
+
+
+@entry_point
+def think(
+    weights: np.ndarray,
+    layers: np.ndarray,
+    activation: int,
+    raw: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    clip: float,
+    prior_weights: np.ndarray,
+    history: np.ndarray,
+    prior_mean: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `prior_mean`, and return the actor's features and outputs. `history` is (envs, window, prior_dims)."""
+    envs, width = raw.shape
+    inputs = np.empty((envs, width + history.shape[2]), float32)
+    for env in range(envs):
+        for column in range(width):
+            inputs[env, column] = min(max((raw[env, column] - centre[column]) * scale[column], -clip), clip)
+        for dim in range(history.shape[2]):
+            total = float32(0)
+            for past in range(len(prior_weights)):
+                total += prior_weights[past] * history[env, past, dim]
+            inputs[env, width + dim] = prior_mean[env, dim] = total
+    trail = dense.forward(weights, layers, activation, inputs)
+    return trail[-2], trail[-1]
+
+
+@helper
+def gumbel(eps: float) -> float:
+    """−log(−log Φ(ε)), from the nearer tail so that Φ never rounds to 1."""
+    tail = 0.5 * math.erfc(abs(eps) / math.sqrt(2.0))
+    return -math.log(-(math.log1p(-tail) if eps > 0 else math.log(tail)))
+
+
+@entry_point
+def sample(
+    weights: np.ndarray,
+    model: Model,
+    features: np.ndarray,
+    outputs: np.ndarray,
+    eps: np.ndarray,
+    prior_mean: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    history: np.ndarray,
+) -> np.ndarray:
+    """Return the actions, and move `history` on by one step."""
+    dims = model.dims
+    actions = np.empty((len(outputs), dims + len(model.branches)), float32)
+    free, mapped = heads.std_parts(weights, model, features)
+    for env in range(len(outputs)):
+        past = history[env].reshape(-1)
+        older = past[dims:]
+        for i in range(len(older)):
+            past[i] = older[i]
+        for dim in range(dims):
+            mean, std = np.float64(outputs[env, dim]), model.min_std + free[dim, 0] * mapped[env, dim, 0]
+            if model.has_prior:
+                mean, std, _ = heads.fuse(mean, std, np.float64(prior_mean[env, dim]), model.prior_variance)
+            actions[env, dim] = mean + model.f_sigma * std * eps[env, dim]
+            if model.has_prior:
+                history[env, -1, dim] = min(max(actions[env, dim], low[dim]), high[dim])
+        start = dims
+        for branch in range(len(model.branches)):
+            best, chosen = -np.inf, 0
+            for choice in range(model.branches[branch]):
+                score = outputs[env, start + choice] + gumbel(np.float64(eps[env, start + choice]))
+                if score > best:
+                    best, chosen = score, choice
+            actions[env, dims + branch] = chosen
+            start += model.branches[branch]
+    return actions

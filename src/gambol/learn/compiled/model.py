@@ -1,0 +1,62 @@
+"""A policy as the kernels see it: plain numbers, and offsets into the flat weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from gambol.explore.std import POSITIVE_MAPS, SOFTPLUS_BETA
+from gambol.nets.mlp import ACTIVATIONS
+from gambol.policy.network import Policy
+
+TANH, RELU, ELU = (list(ACTIVATIONS).index(name) for name in ("tanh", "relu", "elu"))
+SOFTPLUS, EXP, ABS = (list(POSITIVE_MAPS).index(name) for name in ("softplus", "exp", "abs"))
+
+
+class Model(NamedTuple):
+    """A layer is a row (weight offset, bias offset, inputs, outputs). σ = min_std + free part × state part."""
+
+    actor: np.ndarray  # (layers, 4)
+    critic: np.ndarray
+    std_layer: np.ndarray  # (4,), with no outputs if σ does not depend on the state
+    std_offset: int
+    std_count: int  # of σ's free numbers: 0, 1 or dims
+    std_map: int
+    softplus_beta: float
+    min_std: float
+    f_sigma: float
+    activation: int
+    dims: int
+    branches: np.ndarray
+    has_prior: bool
+    prior_variance: float
+    learns_rho: bool
+
+
+def describe_model(policy: Policy) -> Model:
+    """The policy's parameters must already be views of one vector."""
+
+    def layer(weight: Tensor | None, bias: Tensor | None) -> list[int]:
+        if weight is None or bias is None:
+            return [0, 0, 0, 0]
+        return [int(weight.storage_offset()), int(bias.storage_offset()), weight.shape[1], weight.shape[0]]
+
+    std, explore = policy.std, policy.explore
+    free = None if std is None else std.free
+    return Model(
+        actor=np.array([layer(dense.weight, dense.bias) for dense in policy.actor.dense], np.int64),
+        critic=np.array([layer(dense.weight, dense.bias) for dense in policy.critic.dense], np.int64),
+        std_layer=np.array(layer(None, None) if std is None else layer(std.weight, std.bias), np.int64),
+        std_offset=0 if free is None else int(free.storage_offset()),
+        std_count=0 if free is None else len(free),
+        std_map=list(POSITIVE_MAPS).index(explore.std_map),
+        softplus_beta=SOFTPLUS_BETA,
+        min_std=float(explore.min_std),
+        f_sigma=float(explore.f_sigma),
+        activation=list(ACTIVATIONS).index(policy.net.activation),
+        dims=policy.actions.dims,
+        branches=np.array(policy.actions.branches, np.int64),
+        has_prior=policy.prior_dims > 0,
+        prior_variance=float(policy.prior_variance),
+        learns_rho=explore.ratio == "rho" or not policy.prior_dims,
+    )

@@ -1,0 +1,36 @@
+"""What a policy did and saw over a stretch of steps."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gambol.envs.batch import Ending
+from gambol.spaces.observations import Observations
+
+
+class Final(NamedTuple):
+    """Where an episode ended, and what the policy would have seen next had it gone on."""
+
+    step: int
+    ending: Ending
+    prior_mean: np.ndarray  # (1, prior_dims)
+
+
+@dataclass
+class Rollout:
+    """T steps of N envs. Row t + 1 of `observations` follows row t, except where `finals` has the true successor."""
+
+    observations: Observations  # each (T + 1, N, ...), in its own dtype
+    prior_means: np.ndarray  # (T + 1, N, prior_dims)
+    actions: np.ndarray  # (T, N, width), as sampled: not clipped
+    rewards: np.ndarray  # (T, N, signals); the env's comes first
+    terminated: np.ndarray  # (T, N)
+    truncated: np.ndarray  # (T, N)
+    valid: np.ndarray  # (T, N); False where an env took no action
+    jitter: np.ndarray  # (T, N), of each action against the one before; NaN where there is none
+    finals: list[Final]
+
+    @property
+    def steps(self) -> int:
+        return int(self.valid.sum())

@@ -1,0 +1,53 @@
+"""Dense layers, initialised from a generator that is passed in."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu, "elu": functional.elu}
+
+
+class Dense(nn.Module):
+    """As `nn.Linear`, which cannot be built without drawing from the global generator."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def initialize(self, generator: torch.Generator, orthogonal_gain: float | None) -> None:
+        if orthogonal_gain is not None:
+            nn.init.orthogonal_(self.weight, orthogonal_gain, generator)  # type: ignore[arg-type]
+            return
+        bound = self.weight.shape[1] ** -0.5
+        for parameter in (self.weight, self.bias):
+            nn.init.uniform_(parameter, -bound, bound, generator)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight, self.bias)
+
+
+class MLP(nn.Module):
+    """Hidden layers and a linear head."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> None:
+        super().__init__()
+        self.dense = [Dense(*sizes) for sizes in pairwise([inputs, *hidden, outputs])]
+        self.layers = nn.ModuleList(self.dense)
+        self._activation = ACTIVATIONS[activation]
+
+    def initialize(self, generator: torch.Generator, orthogonal: bool, head_gain: float) -> None:
+        for layer in self.dense:
+            gain = head_gain if layer is self.dense[-1] else math.sqrt(2)
+            layer.initialize(generator, gain if orthogonal else None)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hidden layer's features, and the head's outputs."""
+        # Calling each layer as a module costs more than its arithmetic at these sizes.
+        for layer in self.dense[:-1]:
+            inputs = self._activation(layer.forward(inputs))
+        return inputs, self.dense[-1].forward(inputs)

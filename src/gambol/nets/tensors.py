@@ -1,0 +1,56 @@
+"""Moving between numpy, torch and devices."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gambol.config import values
+from gambol.config.resolve import parse_value
+from gambol.errors import InputError
+
+
+def checked_device(name: Any) -> torch.device:
+    device = torch.device(parse_value(values.device, str(name), "device"))
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {name}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError(f"device {name}: torch {torch.__version__} finds no Apple GPU")
+    return device
+
+
+def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    return (tensor.float() if tensor.dtype == torch.float64 else tensor).to(device)  # Apple's GPUs have no float64
+
+
+def to_tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
+    return {name: to_tensor(array, device) for name, array in arrays.items()}
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def to_plain(tree: Any) -> Any:
+    """A tree with its tensors turned into arrays, which can be stored."""
+    if isinstance(tree, Mapping):
+        return {key: to_plain(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [to_plain(value) for value in tree]
+    return tree.detach().cpu().numpy() if isinstance(tree, Tensor) else tree
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,1 @@
+"""The trained thing: its step, `predict`, and its files."""

@@ -1,0 +1,150 @@
+"""A trained policy as its users hold it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from gambol.config import values
+from gambol.config.options import CUSTOM, Config
+from gambol.config.resolve import config_from_json, parse_value
+from gambol.errors import InputError, log
+from gambol.explore import Noise, make_noise
+from gambol.explore.noise_table import is_factory
+from gambol.nets.tensors import checked_device, to_arrays, to_tensors
+from gambol.policy.files import POLICY_FILE, policy_state, rebuild_policy
+from gambol.policy.network import Policy
+from gambol.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from gambol.runs.folder import RunFolder
+
+_STATELESS_CALLS_BEFORE_WARNING = 20
+
+
+class Agent:
+    """What `gambol.train` and `gambol.load` return.
+
+    `results` holds the closing figures of the training that made it, and is empty for a loaded agent.
+    """
+
+    def __init__(self, policy: Policy, config: Config, env_name: str, steps: int, noise: Any = None) -> None:
+        self._policy, self._config, self._env_name, self._noise_factory = policy, config, env_name, noise
+        self.steps = steps
+        self.results: dict[str, Any] = {}
+        self._stateless_calls = 0
+        self.seed(config.run.seed)
+
+    @property
+    def observation_space(self) -> Space:
+        return self._policy.observations.space
+
+    @property
+    def action_space(self) -> Space:
+        return self._policy.actions.space
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that it was trained with."""
+        return self._config.flat()
+
+    def seed(self, seed: int | None) -> None:
+        """Restart the noise behind `predict(deterministic=False)`."""
+        self._seed = seed
+        self._noise: Noise | None = None
+
+    def predict(
+        self,
+        observation: Any,
+        state: Mapping[str, np.ndarray] | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, dict[str, np.ndarray] | None]:
+        """Return the action for one observation or a batch, and the state to pass to the next call.
+
+        The state is the history of actions, or None for a policy without a prior. `episode_start`, one flag or
+        one for each env, clears it. With `deterministic` off, actions carry the noise of training.
+        """
+        policy = self._policy
+        batch = policy.observations.batch_size(observation)
+        layout, envs = policy.observations, batch or 1
+        observations = layout.stack([observation]) if batch is None else layout.from_batch(observation, batch)
+        starts = self._starts(episode_start, envs)
+        tensors = self._state(state, starts, said_start=episode_start is not None)
+        noise = None
+        if not deterministic:
+            if self._noise is None or self._noise.shape[0] != envs:
+                self._noise = self._new_noise(envs, self._seed)
+            if starts.any():
+                self._noise.reset(starts)
+            noise = self._noise.sample
+        with torch.no_grad():
+            step = policy.step(to_tensors(observations, policy.device), tensors, noise)
+        rows = step.actions.cpu().numpy()
+        action = policy.actions.to_list(rows)[0] if batch is None else policy.actions.to_batch(rows)
+        return action, to_arrays(step.state) or None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy into the folder `path`, or as that file if it ends in .safetensors."""
+        target = Path(parse_value(values.path, path, "path"))
+        target = target if target.suffix == ".safetensors" else target / POLICY_FILE
+        components = {"policy": policy_state(self._policy)}
+        write_checkpoint(target, Checkpoint(self._env_name, self._config.to_json(), self.steps, components))
+
+    def _new_noise(self, envs: int, seed: int | None) -> Noise:
+        spec = self._config.explore.noise
+        if spec == CUSTOM and not is_factory(self._noise_factory):
+            raise InputError("sampling needs the custom noise of training: give its factory, as gambol.load(noise=...)")
+        return make_noise(self._noise_factory or spec, (envs, self._policy.actions.outputs), seed)
+
+    @staticmethod
+    def _starts(episode_start: Any, envs: int) -> np.ndarray:
+        flags = np.asarray(False if episode_start is None else episode_start, bool)
+        if flags.shape not in ((), (envs,)):
+            raise InputError(f"episode_start has shape {flags.shape}, but there are {envs} observations")
+        return np.broadcast_to(flags, envs)
+
+    def _state(
+        self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray, said_start: bool
+    ) -> dict[str, torch.Tensor]:
+        fresh = self._policy.initial_state(len(starts))
+        self._stateless_calls = self._stateless_calls + 1 if fresh and state is None and not said_start else 0
+        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
+            log.warning("This policy acts on its past actions: pass the state that predict returns to the next call.")
+        if state is None:
+            return fresh
+        wanted = {name: tuple(tensor.shape) for name, tensor in fresh.items()}
+        if not isinstance(state, Mapping) or {name: np.shape(array) for name, array in state.items()} != wanted:
+            raise InputError(f"state must be what predict returned for as many observations: {wanted or None}")
+        arrays = {name: np.array(array, np.float32) for name, array in state.items()}
+        for array in arrays.values():
+            array[starts] = 0
+        return to_tensors(arrays, self._policy.device)
+
+
+def load(
+    path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu", noise: Any = None
+) -> Agent:
+    """Load a saved policy, a checkpoint file, or a run folder's "latest" or "best" checkpoint.
+
+    Nothing is unpickled or imported. `noise` replaces the noise that sampled actions carry.
+    """
+    source = Path(parse_value(values.path, path, "path"))
+    which = parse_value(values.choice("latest", "best"), checkpoint, "checkpoint")
+    folder = RunFolder(source)
+    if folder.holds_run():
+        source, stored = folder.read_best() if which == "best" else folder.read_latest()
+    elif which == "best":
+        raise InputError(f"{source} is no run folder, so it has no best checkpoint")
+    else:
+        source = source / POLICY_FILE if source.is_dir() else source
+        if not source.is_file():
+            raise InputError(f"found no run or saved policy at {path}")
+        stored = read_checkpoint(source)
+    policy = rebuild_policy(stored, source).to(checked_device(device))
+    config = config_from_json(stored.options, str(source))
+    if isinstance(noise, str):
+        config, noise = config.replace(noise=values.spec(noise)), None
+    return Agent(policy, config, stored.env, stored.step, noise)

@@ -1,0 +1,50 @@
+"""A policy as a component of a checkpoint. The component alone rebuilds it."""
+
+from pathlib import Path
+
+from gymnasium import Space
+
+from gambol.config.resolve import config_from_json
+from gambol.errors import InputError
+from gambol.nets.tensors import to_arrays, to_tensors
+from gambol.policy.network import Policy
+from gambol.runs.checkpoint import Checkpoint
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.description import describe, rebuild
+from gambol.spaces.observations import ObservationLayout
+from gambol.storage import Tree, digest, expecting_contents
+
+POLICY_FILE = "policy.safetensors"
+
+
+def policy_state(policy: Policy) -> Tree:
+    return {
+        "observation_space": describe(policy.observations.space),
+        "action_space": describe(policy.actions.space),
+        "weights": to_arrays(policy.state_dict()),
+    }
+
+
+def load_weights(policy: Policy, state: Tree) -> None:
+    policy.load_state_dict(to_tensors(state["weights"], policy.device))
+
+
+def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
+    with expecting_contents(path):
+        config, state = config_from_json(checkpoint.options, str(path)), checkpoint.components["policy"]
+        spaces = rebuild(state["observation_space"]), rebuild(state["action_space"])
+        policy = Policy(*spaces, config.net, config.explore)
+        load_weights(policy, state)
+    return policy
+
+
+def weights_sha256(policy: Policy) -> str:
+    """Of all that decides an action or a value: weights, observation moments and the prior."""
+    return digest(to_arrays(policy.state_dict()))
+
+
+def check_spaces(policy: Policy, observation_space: Space, action_space: Space, env_name: str) -> None:
+    if policy.observations.signature() != ObservationLayout(observation_space).signature():
+        raise InputError(f"the policy observes {policy.observations.space}, but {env_name} gives {observation_space}")
+    if policy.actions.signature() != ActionLayout(action_space).signature():
+        raise InputError(f"the policy acts in {policy.actions.space}, but {env_name} takes {action_space}")

@@ -1,0 +1,1 @@
+"""Drawing runs: in the terminal, and as a page."""

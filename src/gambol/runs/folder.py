@@ -1,0 +1,151 @@
+"""The layout of a run's folder, and who may write to it."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import filelock
+
+from gambol.errors import InputError, log
+from gambol.runs.checkpoint import Checkpoint, check_header, header, read_checkpoint, write_checkpoint
+from gambol.storage import DamagedFileError, Tree, read_json, write_json, writing
+
+EVENTS = "events.out.tfevents."
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.metrics = path / "metrics.jsonl"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.checkpoints = path / "checkpoints"
+        self.latest, self.previous, self.best = (
+            self.checkpoints / f"{name}.safetensors" for name in ("latest", "previous", "best")
+        )
+        self._lock = path / ".lock"
+
+    def holds_run(self) -> bool:
+        return os.path.exists(self.config) or self.has_checkpoint()
+
+    def has_checkpoint(self) -> bool:
+        return os.path.exists(self.latest) or os.path.exists(self.previous)
+
+    def resume_command(self) -> str:
+        return f"gambol resume {shlex.quote(str(self.path))}"
+
+    def check_unused(self) -> None:
+        if self.holds_run():
+            raise InputError(
+                f"{self.path} already holds a run. Go on with `{self.resume_command()}`, or choose another --out."
+            )
+        if os.path.exists(self.path) and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, and a run needs a folder")
+        for taken in (self.metrics, self.summary, self.report, self.checkpoints):
+            if os.path.exists(taken):
+                raise InputError(f"{self.path} already holds {taken.name}, which a run writes. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the lock if the process dies."""
+        lock = filelock.FileLock(self._lock, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"another process is writing the run in {self.path}") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def created(self, env: str, options: Tree) -> Iterator[None]:
+        """Start a run here. If its input turns out to be bad, leave nothing behind."""
+        self.check_unused()
+        new_folders = [folder for folder in (self.path, *self.path.parents) if not os.path.exists(folder)]
+        with self.locked():
+            self.check_unused()
+            before = set(self.path.iterdir())
+            self.write_config(env, options)
+            try:
+                yield
+            except InputError:
+                if not self.previous.exists():  # only the checkpoint of step 0 is there
+                    self._remove_run(keep=before, folders=new_folders)
+                raise
+
+    def _remove_run(self, keep: set[Path], folders: list[Path]) -> None:
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        with suppress(OSError):
+            for path in (self.config, self.metrics, self._lock, *set(self.path.glob(f"{EVENTS}*")) - keep):
+                path.unlink(missing_ok=True)
+            for folder in folders:
+                folder.rmdir()
+
+    def write_config(self, env: str, options: Tree) -> None:
+        write_json(self.config, header(env, options))
+
+    def read_config(self) -> tuple[str, Tree]:
+        """The env's name and the options."""
+        if not self.holds_run():
+            raise InputError(f"found no run in {self.path}: it has no {self.config.name}")
+        try:
+            document = read_json(self.config)
+            check_header(document, self.config)
+        except DamagedFileError as error:
+            if not self.has_checkpoint():
+                raise
+            log.warning(f"{error}. Taking the options from the checkpoint.")
+            _, checkpoint = self.read_latest()
+            return checkpoint.env, checkpoint.options
+        return document["env"], document["options"]
+
+    def write_latest(self, checkpoint: Checkpoint) -> None:
+        write_checkpoint(self.latest, checkpoint, keep_old_as=self.previous)
+
+    def read_latest(self) -> tuple[Path, Checkpoint]:
+        """The newest whole checkpoint, and its file."""
+        self._refuse_newer_config()
+        if not self.has_checkpoint():
+            raise InputError(f"the run in {self.path} has no checkpoint")
+        try:
+            return self.latest, read_checkpoint(self.latest)
+        except DamagedFileError as error:
+            if not self.previous.exists():
+                raise
+            checkpoint = read_checkpoint(self.previous)
+            cause = error if self.latest.exists() else f"{self.latest} is missing"
+            log.warning(f"{cause}. Falling back to the checkpoint before it, from step {checkpoint.step:,}.")
+            return self.previous, checkpoint
+
+    def set_latest_aside(self) -> None:
+        """Keep a damaged file from taking the place of the good one at the next save."""
+        if self.latest.exists():
+            with writing(self.latest):
+                self.latest.replace(self.latest.with_suffix(".damaged"))
+
+    def read_best(self) -> tuple[Path, Checkpoint]:
+        self._refuse_newer_config()
+        if not self.best.exists():
+            raise InputError(f"the run in {self.path} has no best checkpoint, since it has not been evaluated")
+        return self.best, read_checkpoint(self.best)
+
+    def _refuse_newer_config(self) -> None:
+        with suppress(DamagedFileError):  # a checkpoint holds its own options
+            check_header(read_json(self.config), self.config)
+
+
+def unused_path(env_name: str, suffix: str) -> Path:
+    """A new folder under runs/, named after the env."""
+    stem = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env_name)[-1].replace(".py:", "-")).strip("-.")[:80]
+    paths = (Path("runs", f"{stem}-{suffix}-{number}") for number in count(1))
+    return next(path for path in paths if not os.path.exists(path))

@@ -1,0 +1,1 @@
+"""Gymnasium spaces as flat arrays, and as JSON."""

@@ -1,0 +1,39 @@
+"""Walk nested Dict and Tuple spaces."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium import Space, spaces
+
+KeyPath = tuple[Any, ...]
+
+
+def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
+    """Each space that is no container, with the keys that lead to it."""
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from leaves(child, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from leaves(child, (*path, index))
+    else:
+        yield path, space
+
+
+def pick(value: Any, path: KeyPath) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def assemble(space: Space, parts: Iterator[Any]) -> Any:
+    """Nest values, given in the order of `leaves`, as the space nests them."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(child, parts) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(child, parts) for child in space.spaces)
+    return next(parts)
+
+
+def leaf_name(root: str, path: KeyPath) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
