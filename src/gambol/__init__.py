@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from gambol.version import __version__ as __version__
 
-
 __all__ = ["Agent", "evaluate", "load", "resume", "train"]
 
 if TYPE_CHECKING:

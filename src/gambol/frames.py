@@ -10,7 +10,11 @@ import numpy as np
 
 from gambol.errors import GambolError, InputError, import_extra
 
-_FORMATS = {".mp4": ("mp4", "libx264", "yuv420p"), ".webm": ("webm", "libvpx-vp9", "yuv420p"), ".gif": ("gif", "gif", "rgb8")}
+_FORMATS = {
+    ".mp4": ("mp4", "libx264", "yuv420p"),
+    ".webm": ("webm", "libvpx-vp9", "yuv420p"),
+    ".gif": ("gif", "gif", "rgb8"),
+}
 
 
 class VideoWriter:

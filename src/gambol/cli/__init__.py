@@ -1,1 +1,59 @@
+"""The `gambol` command: parse, run, print, and choose the exit status."""
 
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from gambol.cli.commands import COMMANDS
+from gambol.cli.parser import parse_arguments
+from gambol.errors import GambolError, InputError, printable
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    show_traceback = False
+    try:
+        arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+        show_traceback = arguments.traceback
+        with _stdout_to_stderr() if arguments.json else nullcontext():
+            outcome = COMMANDS[arguments.command](arguments)
+        print(json.dumps(outcome.results) if arguments.json else printable(outcome.text), flush=True)
+        if outcome.failure is not None:
+            raise outcome.failure
+    except GambolError as error:
+        if show_traceback:
+            traceback.print_exc()
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as interruption:
+        print(printable(str(interruption)) or "Stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """At the level of descriptors, since simulators print from C too."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        _flush_c_streams()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+def _flush_c_streams() -> None:
+    if os.name == "posix":
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)

@@ -108,7 +108,7 @@ def _read_yaml(content: str) -> Any:
 
     remaining = MAX_VALUES
 
-    def plain(node: Any) -> Any:
+    def plain(node: Any, keys: tuple[str, ...] = ()) -> Any:
         nonlocal remaining
         remaining -= 1
         if remaining < 0:
@@ -118,10 +118,12 @@ def _read_yaml(content: str) -> Any:
                 raise ValueError(f"the YAML tag {node.tag} is not read")
             return node.value
         if isinstance(node, Mapping):
-            return {str(key): plain(value) for key, value in node.items()}
+            return {str(key): plain(value, (*keys, str(key))) for key, value in node.items()}
         if isinstance(node, list):
-            return [plain(item) for item in node]
+            return [plain(item, keys) for item in node]
         if type(node) is str:  # unquoted, so `no` is a switch, as in YAML 1.1
+            if len(keys) > 1:  # an env's argument, which no parser will check
+                parse_value(values.refuse_decimal_comma, node, ": ".join(keys))
             return values.TRUTH_WORDS.get(node.lower(), node)
         if isinstance(node, ScalarBoolean):
             return bool(node)

@@ -169,6 +169,12 @@ OPTIONS: dict[str, Option] = {
     entry.name: entry.metadata["option"] for group in GROUPS.values() for entry in fields(group)
 }
 
+# What a resumed run may change: its length, where it runs, how it is watched, and how its env is reached.
+CHANGEABLE = (
+    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "replay_cap"),
+    *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
+)
+
 # Other libraries' names for the same options.
 ALIASES = {
     "lr": "learning_rate",

@@ -94,7 +94,7 @@ def choice(*names: str) -> Parser:
 
 def device(value: Any) -> str:
     name, colon, index = text(value).partition(":")
-    return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 1023)(index)}" if colon else "")
+    return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 127)(index)}" if colon else "")
 
 
 def path(value: Any) -> str:
@@ -135,13 +135,17 @@ def split_at_commas(listing: str) -> list[str]:
     return parts
 
 
+def refuse_decimal_comma(source: str) -> None:
+    if re.fullmatch(r"[-+]?\d+,\d+", source):
+        raise ValueError(f"{source!r} has a comma: write a decimal point, brackets around a list, or quotes around text")
+
+
 def _literal(source: str) -> Any:
     """Read a number, list, switch or quoted text. Anything else is plain text."""
     source = source.strip()
     if source.lower() in (*TRUTH_WORDS, *NONE_WORDS):
         return TRUTH_WORDS.get(source.lower())
-    if re.fullmatch(r"[-+]?\d+,\d+", source):
-        raise ValueError(f"{source!r} has a comma: write a decimal point, or brackets around a list")
+    refuse_decimal_comma(source)
     for read in (ast.literal_eval, json.loads):
         try:
             return read(source)

@@ -20,6 +20,12 @@ def wrappers_need_naming(wrappers: Sequence[str]) -> bool:
     return any(place is not None or name in (CUSTOM, *_WRAPPERS_THAT_WRITE) for place, name, _ in parts)
 
 
+def naming_flags(name: str, wrappers: Sequence[str]) -> list[str]:
+    """The flags with which a user vouches for a run's code."""
+    flags = ["--env", name] if env_needs_naming(name) else []
+    return [*flags, "--wrappers", *wrappers] if wrappers_need_naming(wrappers) else flags
+
+
 def stored_source(
     name: str,
     options: EnvOptions,

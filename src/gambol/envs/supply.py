@@ -8,6 +8,8 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from gambol.config.options import EnvOptions
+from gambol.config.resolve import parse_value
+from gambol.config.values import whole
 from gambol.envs.batch import EnvBatch
 from gambol.envs.local import LocalEnvs
 from gambol.envs.processes import ProcessEnvs
@@ -16,12 +18,15 @@ from gambol.envs.vector import VectorEnvs
 from gambol.errors import InputError
 
 MAX_EVALUATION_ENVS = 10
+CORES_VARIABLE = "GAMBOL_CORES"  # a sweep tells each run its share through it
 # A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
 _SHARED_ROUND_SECONDS = 300e-6
 _SHARED_RUN_SECONDS = 3.0
 
 
 def usable_cores() -> int:
+    if CORES_VARIABLE in os.environ:
+        return int(parse_value(whole(1, 65_536), os.environ[CORES_VARIABLE], CORES_VARIABLE))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,17 +1,17 @@
 """`eval`: measure a trained policy, and film it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from gambol.config.evaluation import EvalOptions
+from gambol.envs.batch import EnvBatch
 from gambol.envs.local import LocalEnvs
 from gambol.envs.rendering import frames_per_second, prepare_rendering, render_frame
 from gambol.envs.source import Wrapper
 from gambol.envs.stored import stored_source
 from gambol.envs.supply import EnvSupply
-from gambol.envs.batch import EnvBatch
 from gambol.frames import VideoWriter
 from gambol.learn.evaluation import Evaluation, default_step_limit, evaluate
 from gambol.nets.tensors import torch_threads

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gambol.config.options import CUSTOM, Config
+from gambol.config.options import CHANGEABLE, CUSTOM, Config, WatchOptions
 from gambol.config.resolve import Settings, config_from_json, given_values
 from gambol.envs.stored import stored_source
 from gambol.envs.supply import EnvSupply
@@ -18,12 +19,7 @@ from gambol.policy.agent import Agent
 from gambol.runs.checkpoint import Checkpoint
 from gambol.runs.folder import RunFolder
 
-# What may differ from the stored run: its length, where it runs, how it is watched, and where its env's code lies.
-CHANGEABLE = (
-    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "replay_cap"),
-    *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
-)
-_SAME_WEIGHTS = {"steps", "wrappers", "replay_cap", *CHANGEABLE[7:]}
+_HARMLESS = ("steps", "wrappers", "replay_cap", *(entry.name for entry in fields(WatchOptions)))
 
 
 def resume(
@@ -73,7 +69,7 @@ def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bo
     changed = [name for name in now if now[name] != before[name]]
     if fixed := [name for name in changed if name in (*STRUCTURE, "algo", "envs", "noise")]:
         raise InputError(f"config.json has been edited, and these cannot change within a run: {', '.join(fixed)}")
-    if telling := [f"{name} from {before[name]} to {now[name]}" for name in changed if name not in _SAME_WEIGHTS]:
+    if telling := [f"{name} from {before[name]} to {now[name]}" for name in changed if name not in _HARMLESS]:
         log.warning(f"Changed since the checkpoint: {'; '.join(telling)}.")
     if "steps" in changed and "linear" in (config.learn.lr_schedule, config.learn.clip_schedule):
         log.warning("The linear schedules now fall towards the new total of steps.")

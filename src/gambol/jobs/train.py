@@ -1,13 +1,12 @@
 """`train`: the loop, from the first rollout to the closing evaluation."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 from gambol.config.resolve import Settings
 from gambol.envs.source import PYTHON
-from gambol.envs.stored import env_needs_naming, wrappers_need_naming
+from gambol.envs.stored import naming_flags
 from gambol.errors import GambolError, InputError, Interrupted
 from gambol.jobs.examiner import Examiner
 from gambol.jobs.plan import Custom, Plan, make_plan
@@ -64,7 +63,7 @@ def run(
         except (KeyboardInterrupt, GambolError) as error:
             if recorder is None or isinstance(error, InputError):
                 raise
-            how = f"Go on from step {recorder.saved_step:,} with: {resume_command(trainer.plan, recorder.folder)}"
+            how = f"Go on from step {recorder.saved_step:,} with: {_resume_command(trainer.plan, recorder.folder)}"
             if isinstance(error, KeyboardInterrupt):
                 raise Interrupted(f"Stopped and saved. {how}") from None
             raise type(error)(f"{error}\nThe last checkpoint is whole. {how}") from error.__cause__
@@ -102,13 +101,11 @@ def _loop(
                 raise KeyboardInterrupt
 
 
-def resume_command(plan: Plan, folder: RunFolder) -> str:
+def _resume_command(plan: Plan, folder: RunFolder) -> str:
     name, wrappers = plan.supply.name, plan.config.env.wrappers
     if name.startswith(PYTHON) or plan.custom.noise is not None or plan.custom.wrappers is not None:
         return f"gambol.resume({str(folder.path)!r}, ...), giving the same Python objects again"
-    flags = ["--env", name] if env_needs_naming(name) else []
-    flags += ["--wrappers", *wrappers] if wrappers_need_naming(wrappers) else []
-    return f"{folder.resume_command()} {shlex.join(flags)}".strip()
+    return folder.resume_command(*naming_flags(name, wrappers))
 
 
 def _headline(trainer: Trainer, recorder: Recorder | None) -> dict[str, str]:

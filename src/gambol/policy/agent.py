@@ -124,9 +124,7 @@ class Agent:
         return to_tensors(arrays, self._policy.device)
 
 
-def load(
-    path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu", noise: Any = None
-) -> Agent:
+def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu", noise: Any = None) -> Agent:
     """Load a saved policy, a checkpoint file, or a run folder's "latest" or "best" checkpoint.
 
     Nothing is unpickled or imported. `noise` replaces the noise that sampled actions carry.
@@ -136,6 +134,8 @@ def load(
     folder = RunFolder(source)
     if folder.holds_run():
         source, stored = folder.read_best() if which == "best" else folder.read_latest()
+    elif folder.sweep.is_file():
+        raise InputError(f"{source} holds a sweep; name one of the runs inside it")
     elif which == "best":
         raise InputError(f"{source} is no run folder, so it has no best checkpoint")
     else:

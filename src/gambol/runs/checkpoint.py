@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gambol.version import __version__
 from gambol.errors import InputError
 from gambol.storage import DamagedFileError, Tree, check_version, encode_tree, read_tree, write_atomically
+from gambol.version import __version__
 
 FORMAT_VERSION = 1
 KIND = "agent"

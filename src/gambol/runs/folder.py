@@ -25,6 +25,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
+        self.sweep = path / "sweep.json"  # in place of all else, in a folder of runs
         self.checkpoints = path / "checkpoints"
         self.latest, self.previous, self.best = (
             self.checkpoints / f"{name}.safetensors" for name in ("latest", "previous", "best")
@@ -37,11 +38,11 @@ class RunFolder:
     def has_checkpoint(self) -> bool:
         return os.path.exists(self.latest) or os.path.exists(self.previous)
 
-    def resume_command(self) -> str:
-        return f"gambol resume {shlex.quote(str(self.path))}"
+    def resume_command(self, *flags: str) -> str:
+        return shlex.join(["gambol", "resume", str(self.path), *flags])
 
     def check_unused(self) -> None:
-        if self.holds_run():
+        if self.holds_run() or os.path.exists(self.sweep):
             raise InputError(
                 f"{self.path} already holds a run. Go on with `{self.resume_command()}`, or choose another --out."
             )
@@ -96,6 +97,8 @@ class RunFolder:
 
     def read_config(self) -> tuple[str, Tree]:
         """The env's name and the options."""
+        if os.path.exists(self.sweep):
+            raise InputError(f"{self.path} holds a sweep; name one of the runs inside it")
         if not self.holds_run():
             raise InputError(f"found no run in {self.path}: it has no {self.config.name}")
         try:

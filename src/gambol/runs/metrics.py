@@ -3,11 +3,15 @@
 import json
 import math
 import os
+import struct
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import google_crc32c
+from tensorboard.compat.proto import event_pb2
 
 from gambol.errors import log
 from gambol.runs.folder import EVENTS, RunFolder
@@ -65,11 +69,7 @@ class _EventFile:
     """Written directly: TensorBoard's own writer flushes from a thread, so its size at a checkpoint is unknown."""
 
     def __init__(self, path: Path, first_step: int) -> None:
-        from tensorboard.compat.proto import event_pb2
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
         self.file = path.open("ab")
-        self._records, self._event = RecordWriter(self.file), event_pb2.Event
         self._append(file_version="brain.Event:2")
         # Tells a TensorBoard that is already running to forget the steps after the checkpoint.
         self._append(step=first_step + 1, session_log={"status": event_pb2.SessionLog.START})
@@ -78,7 +78,10 @@ class _EventFile:
         self._append(step=step, summary={"value": [{"tag": tag, "simple_value": value} for tag, value in row.items()]})
 
     def _append(self, **fields: Any) -> None:
-        self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+        for part in (struct.pack("<Q", len(event)), event):  # a TFRecord: each part, then its masked CRC-32C
+            crc = google_crc32c.value(part)
+            self.file.write(part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF))
         self.file.flush()
 
 

@@ -39,9 +39,7 @@ def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.nda
 
 
 @helper
-def linear_backward(
-    layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray, gradient: np.ndarray
-) -> None:
+def linear_backward(layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray, gradient: np.ndarray) -> None:
     """Write the gradient of the layer's weight and bias."""
     start, bias_start, width, count = layer[0], layer[1], layer[2], layer[3]
     np.dot(d_outputs.T, inputs, gradient[start : start + count * width].reshape(count, width))
@@ -110,7 +108,7 @@ def backward(
     d_features: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Write the gradient of every layer. `d_features`, unless empty, reaches the last hidden layer from a second head."""
+    """Write every layer's gradient. `d_features`, unless empty, reaches the last hidden layer from a second head."""
     for index in range(len(layers) - 1, -1, -1):
         linear_backward(layers[index], trail[index], d_outputs, gradient)
         if index > 0:

@@ -28,7 +28,7 @@ def positive(raw: float, kind: int, beta: float) -> tuple[float, float]:
 
 @helper
 def std_parts(weights: np.ndarray, model: Model, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """σ's free factor (dims, 2) and its factor from the state (batch, dims, 2), as value and slope. An absent one is 1."""
+    """σ's free factor (dims, 2) and the state's factor (batch, dims, 2), as value and slope. An absent one is 1."""
     raw = linear(weights, model.std_layer, features)
     free, mapped = np.empty((model.dims, 2)), np.empty((len(features), model.dims, 2))
     for dim in range(model.dims):

@@ -39,7 +39,9 @@ def write_gradient(
     for row in range(count):
         entropy += share * totals[1, row]
         for column in range(outputs.shape[1]):
-            d_outputs[row, column] = d_log_probs[row] * by_output[0, row, column] + d_entropy * by_output[1, row, column]
+            d_outputs[row, column] = (
+                d_log_probs[row] * by_output[0, row, column] + d_entropy * by_output[1, row, column]
+            )
         for dim in range(model.dims):
             d_std[row, dim] = d_log_probs[row] * by_std[0, row, dim] + d_entropy * by_std[1, row, dim]
     d_features = heads.std_backward(weights, model, features, free, mapped, d_std, gradient)

@@ -1,0 +1,158 @@
+"""What each command does with its flags. Torch is imported only once they have been checked."""
+
+import gc
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gambol.config import values
+from gambol.config.evaluation import EvalOptions
+from gambol.config.files import read_config_file
+from gambol.config.options import OPTIONS
+from gambol.config.resolve import Setting, Settings, parse_value
+from gambol.config.sweeps import expand
+from gambol.errors import GambolError, InputError
+from gambol.report.display import number
+from gambol.report.figures import describe_results
+
+if TYPE_CHECKING:
+    from gambol.runs.folder import RunFolder
+
+
+class Outcome(NamedTuple):
+    results: dict[str, Any]
+    text: str
+    failure: GambolError | None = None  # reported after the results
+
+
+def train(arguments: Namespace) -> Outcome:
+    flags = _settings(arguments)
+    settings = ({} if arguments.config is None else read_config_file(arguments.config)) | flags
+    runs = expand(arguments.sweep or (), arguments.seeds or (), flags) if arguments.sweep or arguments.seeds else None
+    jobs = _jobs(arguments, is_sweep=runs is not None)
+    with _importing():
+        from gambol.jobs import sweep as sweep_job
+        from gambol.jobs import train as train_job
+        from gambol.jobs.plan import Custom
+        from gambol.runs.folder import RunFolder, unused_path
+
+    kind = "sweep" if runs else settings["algo"].value if "algo" in settings else OPTIONS["algo"].default
+    folder = RunFolder(unused_path(arguments.target, kind)) if arguments.out is None else _folder(arguments.out)
+    if runs:
+        naming = sweep_job.create_sweep(arguments.target, {name: settings | own for name, own in runs.items()}, folder)
+        return _sweep_outcome(folder, sweep_job.run_sweep(folder, naming, jobs, arguments.quiet))
+    return _run_outcome(
+        folder, train_job.train(arguments.target, settings, Custom(), folder, (), arguments.quiet).results
+    )
+
+
+def resume(arguments: Namespace) -> Outcome:
+    settings, folder = _settings(arguments), _folder(arguments.target)
+    jobs = _jobs(arguments, is_sweep=folder.sweep.is_file())
+    with _importing():
+        from gambol.jobs import resume as resume_job
+        from gambol.jobs import sweep as sweep_job
+        from gambol.jobs.plan import Custom
+
+    if folder.sweep.is_file():
+        flags = [] if arguments.env is None else ["--env", arguments.env]
+        for _, value, flag in arguments.given:
+            flags += [flag, *(value if isinstance(value, list) else [value])]
+        return _sweep_outcome(folder, sweep_job.run_sweep(folder, flags, jobs, arguments.quiet))
+    return _run_outcome(
+        folder, resume_job.resume(folder, arguments.env, settings, Custom(), (), arguments.quiet).results
+    )
+
+
+def evaluate(arguments: Namespace) -> Outcome:
+    given = _given(arguments)
+    wrappers, device = (given.pop(name, Setting(None, "")).value for name in ("wrappers", "device"))
+    options = EvalOptions.parse({name: setting.value for name, setting in given.items()})
+    with _importing():
+        from gambol.jobs.evaluate import Evaluator
+        from gambol.policy.agent import load
+
+    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device or "cpu")
+    evaluator = Evaluator(agent, arguments.env, options, wrappers)
+    results = evaluator.measure()
+    lines = describe_results(results)
+    try:
+        evaluator.film()
+    except GambolError as error:
+        return Outcome(results, _table(lines), GambolError(f"the video failed: {error}"))
+    return Outcome(results, _table(lines | ({} if options.video is None else {"video": options.video})))
+
+
+COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {"train": train, "resume": resume, "eval": evaluate}
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Importing torch makes a million lasting objects, and the collector would go through them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _given(arguments: Namespace) -> Settings:
+    """Unparsed values. A flag that takes a list may be repeated."""
+    given: Settings = {}
+    for name, value, flag in arguments.given:
+        if name in given and name not in ("env_kwargs", "wrappers"):
+            raise InputError(f"{flag}: {name} is given twice")
+        given[name] = Setting(given[name].value + value if name in given else value, flag)
+    return given
+
+
+def _settings(arguments: Namespace) -> Settings:
+    return {
+        name: Setting(parse_value(OPTIONS[name].parse, value, flag), flag)
+        for name, (value, flag) in _given(arguments).items()
+    }
+
+
+def _jobs(arguments: Namespace, is_sweep: bool) -> int | None:
+    if arguments.jobs is not None and not is_sweep:
+        raise InputError("--jobs applies only to a sweep, from --seeds or --sweep")
+    return parse_value(values.optional(values.whole(1, 4096)), arguments.jobs, "--jobs")
+
+
+def _folder(name: str) -> "RunFolder":
+    from gambol.runs.folder import RunFolder
+
+    return RunFolder(Path(parse_value(values.path, name, "the run's folder")))
+
+
+def _run_outcome(folder: "RunFolder", results: dict[str, Any]) -> Outcome:
+    return Outcome(results, _table(describe_results(results) | {"report": str(folder.report)}))
+
+
+def _sweep_outcome(folder: "RunFolder", runs: list[dict[str, Any]]) -> Outcome:
+    """One line for each setting, over its seeds."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for run in runs:
+        name = ",".join(part for part in Path(run["run"]).name.split(",") if not part.startswith("seed="))
+        groups.setdefault(name or "all seeds", []).append(run)
+    lines = {}
+    for name, members in groups.items():
+        parts = [f"{sum('error' not in run for run in members)} of {len(members)} runs"]
+        for label, key in (("return", "return_mean"), ("jitter", "jitter")):
+            if found := [run[key] for run in members if run.get(key) is not None]:
+                parts.append(f"{label} {number(fmean(found))} ± {number(pstdev(found))}")
+        lines[name] = "  ".join(parts)
+    failed = [run for run in runs if "error" in run]
+    failure = (
+        GambolError(f"{len(failed)} of {len(runs)} runs failed. The first: {failed[0]['error']}") if failed else None
+    )
+    return Outcome({"run": str(folder.path), "runs": runs}, _table(lines | {"runs": str(folder.path)}), failure)
+
+
+def _table(lines: dict[str, str]) -> str:
+    width = max(map(len, lines))
+    return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())

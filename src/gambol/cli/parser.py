@@ -1,0 +1,118 @@
+"""Flags, derived from the options. Values stay text here, for the parsers that files and keywords share."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from gambol.config import presets, values
+from gambol.config.evaluation import EvalOptions
+from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, OPTIONS, Option
+from gambol.errors import InputError, unknown_name
+from gambol.version import __version__
+
+_LISTS = {values.widths: "WIDTH", values.names: "NAME", values.keywords: "KEY=VALUE"}
+_ENV_HELP = "a Gymnasium id, MODULE:ID, or FILE.py:FACTORY"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Keep(argparse.Action):
+    """Keeps each flag with its value, so that the shared parser sees repeats and knows what was typed."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: str | None = None) -> None:
+        namespace.given = [*namespace.given, (self.dest, self.const if self.nargs == 0 else value, option_string)]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _add_options(group: Any, options: Iterable[tuple[str, Option]], show_defaults: bool = True) -> None:
+    defaults = presets.defaults("ppo", "none", continuous=True)
+    for name, option in options:
+        default = defaults.get(name, option.default) if option is OPTIONS.get(name) else option.default
+        common: dict[str, Any] = {"dest": name, "action": _Keep, "default": argparse.SUPPRESS}
+        if option.parse is values.switch:
+            on, off = (argparse.SUPPRESS, f"do not {option.help}") if default else (option.help, argparse.SUPPRESS)
+            group.add_argument(_flag(name), nargs=0, const=True, help=on, **common)
+            group.add_argument(_flag(f"no_{name}"), nargs=0, const=False, help=off, **common)
+            continue
+        shown = " ".join(map(str, default)) if isinstance(default, tuple | dict) else default
+        suffix = f" (default: {shown})" if show_defaults and shown not in (None, "") else ""
+        common |= {"nargs": "*", "metavar": _LISTS[option.parse]} if option.parse in _LISTS else {"metavar": "X"}
+        group.add_argument(_flag(name), help=option.help + suffix, **common)
+        for alias in (alias for alias, target in ALIASES.items() if target == name):
+            group.add_argument(_flag(alias), help=argparse.SUPPRESS, **common)
+
+
+def _command(commands: Any, name: str, argument: str, argument_help: str, summary: str) -> _Parser:
+    usage = f"gambol {name} {argument} [options]"
+    parser = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
+    parser.set_defaults(given=[])
+    parser.add_argument("target", metavar=argument, help=argument_help)
+    parser.add_argument("--json", action="store_true", help="print one JSON object; all else goes to standard error")
+    parser.add_argument("--quiet", action="store_true", help="print no progress")
+    parser.add_argument("--traceback", action="store_true", help="show where an error came from")
+    if argument == "RUN":
+        parser.add_argument("--env", help=f"another env, or the run's own if it is local code: {_ENV_HELP}")
+    return parser
+
+
+def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    main = _Parser(
+        prog="gambol",
+        description="Reinforcement learning that explores smoothly.",
+        epilog="Try: gambol train Pendulum-v1",
+        allow_abbrev=False,
+    )
+    main.add_argument("--version", action="version", version=f"gambol {__version__}")
+    commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND", prog="gambol")
+    jobs = {"metavar": "N", "help": "runs of a sweep at a time; one per core if unset"}
+
+    train = _command(commands, "train", "ENV", _ENV_HELP, "Train an agent.")
+    train.epilog = "The defaults shown are PPO's. A2C and a task's preset change some; config.json holds those taken."
+    train.add_argument("--out", metavar="DIR", help="the run's folder; a new one under runs/ if unset")
+    train.add_argument("--config", metavar="FILE", help="options in TOML, YAML or JSON; flags win over it")
+    many = train.add_argument_group("Many runs")
+    many.add_argument("--seeds", nargs="+", action="extend", metavar="SEED", help="one run for each")
+    many.add_argument("--sweep", nargs="+", action="extend", metavar="OPTION=A,B", help="one run for each combination")
+    many.add_argument("--jobs", **jobs)  # type: ignore[arg-type]
+    for group in GROUPS.values():
+        _add_options(train.add_argument_group(group.__doc__), _options_of(group))
+
+    resume = _command(
+        commands, "resume", "RUN", "a run's folder, or a sweep's", "Go on with a run; --steps is its new total."
+    )
+    resume.add_argument("--jobs", **jobs)  # type: ignore[arg-type]
+    _add_options(resume, ((name, OPTIONS[name]) for name in CHANGEABLE), show_defaults=False)
+
+    evaluate = _command(commands, "eval", "RUN", "a run's folder or a saved policy", "Measure a trained agent.")
+    evaluate.add_argument("--checkpoint", default="latest", metavar="X", help="latest or best (default: latest)")
+    _add_options(evaluate, [*_options_of(EvalOptions), *((name, OPTIONS[name]) for name in ("wrappers", "device"))])
+    return main, dict(commands.choices)
+
+
+def _options_of(group: Any) -> list[tuple[str, Option]]:
+    return [(entry.name, entry.metadata["option"]) for entry in fields(group)]
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    main, commands = build_parsers()
+    if not argv:
+        main.print_help()
+        raise SystemExit(0)
+    if not argv[0].startswith("-") and argv[0] not in commands:
+        raise unknown_name("command", argv[0], commands)
+    arguments, rest = main.parse_known_args(argv)
+    parser = commands[arguments.command]
+    if flag := next((word.partition("=")[0] for word in rest if word.startswith("--")), None):
+        if arguments.command == "resume" and flag in commands["train"]._option_string_actions:
+            raise InputError(f"{flag} cannot change in a resumed run. Start a new one from it with `train --init`.")
+        raise unknown_name("option", flag, parser._option_string_actions)
+    if rest:
+        parser.error(f"unexpected {' '.join(rest)}")
+    return arguments

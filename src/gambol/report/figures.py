@@ -1,0 +1,26 @@
+"""Closing figures in words, for the terminal and the page alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gambol.report.display import number
+
+
+def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
+    """Label each figure that a training or an evaluation has."""
+    lines = {}
+    if results.get("return_mean") is not None:
+        lines["return"] = f"{number(results['return_mean'])} ± {number(results['return_std'])}"
+    if results.get("success_rate") is not None:
+        lines["success rate"] = f"{results['success_rate']:.0%}"
+    labels = {
+        "sampled_return_mean": "return with noise",
+        "jitter": "jitter in training" if "steps" in results else "jitter",
+        "policy_jitter": "jitter without noise",
+        "episodes": "episodes",
+        "length_mean": "episode length",
+    }
+    lines |= {label: number(results[key]) for key, label in labels.items() if results.get(key) is not None}
+    if "steps" in results:
+        lines["steps"] = f"{results['steps']:,} in {results['seconds']:,.1f} s"
+    return lines

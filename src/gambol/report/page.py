@@ -1,0 +1,52 @@
+"""report.html: one file that loads nothing and runs nothing."""
+
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from gambol.config.options import GROUPS, Config
+from gambol.config.resolve import Task, applies
+from gambol.report import plots
+from gambol.report.figures import describe_results
+from gambol.runs.folder import RunFolder
+from gambol.runs.metrics import read_metrics
+from gambol.storage import write_atomically
+from gambol.version import __version__
+
+
+def write_report(
+    folder: RunFolder, env_name: str, config: Config, results: Mapping[str, Any], traces: Mapping[str, Any]
+) -> None:
+    series, task = read_metrics(folder.metrics), Task(env_name, traces["continuous"] > 0)
+    options = {
+        group.__doc__: {
+            name.replace("_", "-"): _shown(value)
+            for name, value in vars(getattr(config, key)).items()
+            if applies(name, config, task)
+        }
+        for key, group in GROUPS.items()
+    }
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(resources.files(__package__).joinpath("run.html").read_text("utf-8")).render(
+        name=folder.path.resolve().name,
+        env=env_name,
+        config=config,
+        figures=describe_results(results),
+        outcomes=plots.curves(series, plots.OUTCOMES),
+        actions=plots.actions(traces),
+        traces=traces,
+        diagnostics=plots.curves(series, plots.DIAGNOSTICS),
+        options=options,
+        version=__version__,
+    )
+    write_atomically(folder.report, page.encode(errors="replace"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        value = tuple(f"{key}={item!r}" for key, item in value.items())
+    if isinstance(value, tuple):
+        return " ".join(map(str, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

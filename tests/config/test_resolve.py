@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from gambol.config import presets, values
+from gambol.config.options import OPTIONS
+from gambol.config.resolve import Task, config_from_json, parse_settings, resolve
+from gambol.config.sweeps import expand
+from gambol.errors import InputError
+
+CONTINUOUS, DISCRETE = Task("Mine-v0", True), Task("Mine-v0", False)
+
+
+def config(task=CONTINUOUS, **options):
+    return resolve(parse_settings(options.items()), task)
+
+
+@pytest.mark.parametrize("steps", ["100000", "100_000", "1e5", "100k", "100K", "0.1M", " 100000 ", 1e5, 100_000])
+def test_ways_to_write_steps(steps):
+    assert config(steps=steps).run.steps == 100_000
+
+
+def test_later_layers_win(monkeypatch):
+    monkeypatch.setitem(presets.PRESETS["a2c"], "Mine-v0", {"gamma": 0.5, "n_steps": 7})
+    learn = config(algo="A2C", n_steps=3).learn
+    assert (learn.vf_coef, learn.max_grad_norm, learn.gamma, learn.n_steps) == (0.5, 40, 0.5, 3)
+    assert config(algo="a2c").run.preset == "Mine-v0"
+    assert config(algo="a2c", preset="none").learn.gamma == 0.99
+    assert config(Task("Other-v0", True), algo="a2c", preset="mine-v0").learn.gamma == 0.5
+
+
+def test_a_presets_cond_noise_does_not_follow_another_kernel(monkeypatch):
+    monkeypatch.setitem(presets.PRESETS["ppo"], "Mine-v0", {"prior": "RBF_0.1", "cond_noise": 0.3})
+    assert config(prior="rbf_0.1").explore.cond_noise == 0.3
+    assert config(prior="BROWN").explore.cond_noise == 0
+
+
+def test_defaults_and_presets_pass_the_checks_that_users_values_pass():
+    layers = [{name: option.default for name, option in OPTIONS.items()}, *presets.ALGORITHMS.values()]
+    for layer in [*layers, *(preset for tuned in presets.PRESETS.values() for preset in tuned.values())]:
+        assert {name: OPTIONS[name].parse(value) for name, value in layer.items()} == layer
+
+
+def test_a_config_survives_json():
+    original = config(hidden=[3], prior="BROWN", env_kwargs={"goal": (1, 2), "rows": [[1], {"a": None}]})
+    assert config_from_json(json.loads(json.dumps(original.to_json())), "config.json") == original
+
+
+def test_env_arguments_from_flags():
+    items = ["a=1", "b=1e-3", "c=True", "d=none", "e=[1,2]", "f=4x4", "g='5'", "h=x=y", "i=(1,2)"]
+    assert list(values.keywords(items).values()) == [1, 1e-3, True, None, [1, 2], "4x4", "5", "x=y", (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        (DISCRETE, {"prior": "RBF"}, "needs continuous actions"),
+        (DISCRETE, {"std": "DIAG"}, "std needs continuous"),
+        (DISCRETE, {"action_rate_penalty": 1}, "needs continuous"),
+        (CONTINUOUS, {"prior": "none", "cond_noise": 0.3}, "without a prior"),
+        (CONTINUOUS, {"algo": "a2c", "n_epochs": 10}, "only to ppo"),
+        (CONTINUOUS, {"use_critic": False}, "only to a2c"),
+        (CONTINUOUS, {"algo": "a2c", "use_critic": False}, "use_gae needs a critic"),
+        (CONTINUOUS, {"use_gae": False, "gae_lambda": 0.9}, "use_gae off"),
+        (CONTINUOUS, {"msqrt_induces_full": True}, "FULL"),
+        (CONTINUOUS, {"env_processes": 2}, "--vector subprocess"),
+        (CONTINUOUS, {"reset_std": True}, "--init"),
+        (CONTINUOUS, {"std": "DAIG"}, "Did you mean 'DIAG'"),
+        (CONTINUOUS, {"preset": "Pendulum"}, "Did you mean 'Pendulum-v1'"),
+        (CONTINUOUS, {"nosie": "pink"}, "Did you mean 'noise'"),
+        (CONTINUOUS, {"env_kwargs": {"f": print}}, "cannot be stored"),
+        (CONTINUOUS, {"hidden": []}, "layer widths"),
+        (CONTINUOUS, {"seed": -1}, "seed: must be from 0"),
+    ],
+)
+def test_what_cannot_apply_is_refused(task, options, message):
+    with pytest.raises(InputError, match=message):
+        config(task, **options)
+
+
+def test_asking_for_no_prior_applies_everywhere():
+    assert config(DISCRETE, prior="none", cond_noise=0).explore.prior is None
+
+
+def test_sweeps_expand_to_every_combination():
+    runs = expand(["noise=white,pink", "hidden=[8,8]"], ["0", "1"], {})
+    assert list(runs) == [f"noise={noise},hidden=8-8,seed={seed}" for noise in ("white", "pink") for seed in (0, 1)]
+    assert [setting.value for setting in runs["noise=pink,hidden=8-8,seed=1"].values()] == ["PINK", (8, 8), 1]
+    for sweeps, seeds, message in [(["noise"], [], "OPTION=VALUE"), ([], ["1", "1"], "twice"), (["lr=5"], [], "most 1")]:
+        with pytest.raises(InputError, match=message):
+            expand(sweeps, seeds, {})

@@ -1,0 +1,26 @@
+import logging
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "gambol", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("gambol")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def notices(caplog):
+    """A function that returns what gambol has told the user so far."""
+    caplog.set_level(logging.WARNING, "gambol")
+    return lambda: [text for record in caplog.records if "ompil" not in (text := record.getMessage())]

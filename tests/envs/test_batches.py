@@ -1,0 +1,109 @@
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+import gambol
+from gambol.envs import supply
+from gambol.errors import EnvError, InputError
+from helpers import TINY, TOYS, train, trainer
+from toy_envs import Counter, Walk
+
+
+def transitions(env, **options):
+    """(observation, true successor, terminated, truncated) of each valid step, over two rollouts."""
+    found = []
+    with trainer(env, n_steps=7, **options) as run:
+        for _ in range(2):
+            rollout = run._collector.collect(7)
+            counts = rollout.observations["observation"][..., 0]
+            successors = counts[1:].copy()
+            for step, ending, _ in rollout.finals:
+                successors[step, ending.env] = ending.observation["observation"].item()
+                assert ending.total_reward == ending.length == 3
+                assert ending.success == (rollout.actions[step, ending.env, 0] > 0)
+            assert (rollout.rewards[rollout.valid] == 1).all()
+            found.append(np.stack([counts[:-1], successors, rollout.terminated, rollout.truncated], -1)[rollout.valid])
+    return {tuple(row) for row in np.concatenate(found).tolist()}
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [partial(SyncVectorEnv, copy=False), partial(AsyncVectorEnv, context="fork")])
+def test_no_transition_crosses_a_reset_in_any_autoreset_mode(kind, mode, terminates):
+    found = transitions(lambda: kind([partial(Counter, terminates=terminates)] * 2, autoreset_mode=mode))
+    assert found == {(0, 1, 0, 0), (1, 2, 0, 0), (2, 3, terminates, not terminates)}
+
+
+@pytest.mark.parametrize("vector", ["sync", "subprocess"])
+def test_an_env_that_changes_its_array_in_place_overwrites_nothing(vector):
+    found = transitions(partial(Counter, in_place=True), vector=vector, envs=2)
+    assert found == {(0, 1, 0, 0), (1, 2, 0, 0), (2, 3, 1, 0)}
+
+
+def test_where_envs_step_changes_no_weight(monkeypatch):
+    def weights(**options):
+        return train("Pendulum-v1", envs=3, steps=800, **options).results["weights_sha256"]
+
+    monkeypatch.setattr(supply, "_SHARED_ROUND_SECONDS", 0)
+    monkeypatch.setattr(supply, "_SHARED_RUN_SECONDS", 0)
+    monkeypatch.setenv("GAMBOL_CORES", "2")
+    with trainer("Pendulum-v1") as shared, trainer(Walk) as own:
+        assert (shared.envs.description, own.envs.description) == ("in 2 processes", "in this process")
+    assert weights(vector="sync") == weights(vector="auto") == weights(vector="subprocess", env_processes=3)
+
+
+def test_an_id_registered_in_this_process_reaches_the_others():
+    gymnasium.register("OnlyHere-v0", lambda: Walk(chatty=True), disable_env_checker=True)
+    assert train("OnlyHere-v0", vector="subprocess", env_processes=1).steps == 96
+
+
+def test_a_native_vector_env_learns():
+    agent = gambol.train("CartPole-v1", vector="native", steps=20_000, quiet=True, eval_every=0, final_episodes=5)
+    assert agent.results["return_mean"] > 150
+
+
+def test_a_ready_env_is_used_as_it_is_and_left_open():
+    env, closed = Walk(), []
+    env.close = lambda: closed.append(True)
+    agent = gambol.train(env, quiet=True, **TINY)
+    assert (agent.options["envs"], gambol.evaluate(agent, env, episodes=3)["episodes"], closed) == (1, 3, [])
+    for options, message in [({"envs": 2}, "gives 1"), ({"envs": 1, "eval_every": 9}, "second env")]:
+        with pytest.raises(InputError, match=message):
+            train(env, **options)
+    with pytest.raises(InputError, match="same env twice"):
+        train(lambda: env)
+
+
+def test_a_factory_is_told_how_many_envs():
+    with trainer(lambda num_envs: SyncVectorEnv([Walk] * num_envs), envs=3) as run:
+        assert run.envs.count == 3
+
+
+FAULTS = {
+    "nan": r"env 0, step \d+ of its episode: observation\['position'\]\[1\] is nan",
+    "inf": r"env 0, step \d+ of its episode: the reward is inf",
+    "raise": r"step raised ZeroDivisionError: the motor burnt out",
+    "shape": r"observation\['position'\] has shape \(3,\)",
+    "exit": "died, with status 7",
+}
+
+
+@pytest.mark.parametrize(
+    ("fault", "vector"),
+    [*((fault, "sync") for fault in FAULTS if fault != "exit"), ("nan", "subprocess"), ("exit", "subprocess")],
+)
+def test_a_fault_names_the_env_the_step_and_the_field_and_the_checkpoint_survives(fault, vector):
+    with pytest.raises(EnvError, match=f"at step 80: .*{FAULTS[fault]}") as raised:
+        train(f"{TOYS}:Walk", env_kwargs={"fault": fault, "at": 40}, vector=vector, out="run")
+    assert "toy_envs.py:Walk" in str(raised.value)
+    assert gambol.load("run").steps == 64
+    assert gambol.resume("run", env=f"{TOYS}:Walk", env_kwargs={"fault": None}, quiet=True).steps == 96
+
+
+@pytest.mark.parametrize("fault", ["nan", "inf", "raise"])
+def test_faults_of_a_vector_env(fault):
+    with pytest.raises(EnvError, match=FAULTS[fault].replace("env 0", "env 1")):
+        train(lambda: SyncVectorEnv([Walk, partial(Walk, fault, at=5)]))

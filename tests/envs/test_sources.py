@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import gambol
+from gambol.errors import InputError
+from helpers import TOYS, train
+from toy_envs import Counter, OldGym, Scaled
+
+LOCAL = """
+import pathlib, gymnasium
+from toy_envs import Counter
+pathlib.Path("imported").touch()
+gymnasium.register("Local{name}-v0", Counter, disable_env_checker=True)
+def make(length=3):
+    return Counter(length)
+"""
+
+
+@pytest.mark.parametrize("name", ["mes envs é/local.py:make", "by_id:Localby_id-v0", "by_factory:make"])
+def test_a_local_env_with_arguments_and_wrappers(name):
+    place = name.partition(":")[0].removesuffix(".py")
+    Path(place).parent.mkdir(exist_ok=True)
+    Path(f"{place}.py").write_text(LOCAL.format(name=Path(place).name))
+    wrappers = ["TimeLimit:max_episode_steps=4", f"{TOYS}:Scaled:factor=10,offset=0.5"]
+    agent = train(name, env_kwargs={"length": 9}, wrappers=wrappers, out="run")
+    assert agent.results["return_mean"] == 4 * 10.5
+    assert gambol.evaluate("run", name, wrappers=wrappers, env_kwargs={"length": 2})["return_mean"] == 2 * 10.5
+    with pytest.raises(InputError, match="--wrappers"):
+        gambol.evaluate("run", name)
+
+
+def test_wrappers_may_be_functions():
+    wrappers = [lambda env: Scaled(env, 2)]
+    assert train(Counter, wrappers=wrappers, out="run").results["return_mean"] == 6
+    assert gambol.resume("run", env=Counter, wrappers=wrappers, steps=128, quiet=True).results["return_mean"] == 6
+
+
+class NoInfo(Counter):
+    def reset(self, *, seed=None, options=None):
+        return self.observe()
+
+
+class NoSeed(Counter):
+    def reset(self):
+        return self.observe()
+
+
+class NoBase:
+    reset = step = print
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("registered", [False, True])
+@pytest.mark.parametrize("env", [OldGym, NoInfo, NoSeed, NoBase])
+def test_an_old_gym_env_is_told_the_cure_and_nothing_is_written(env, registered):
+    if registered:
+        gymnasium.register(name := f"{env.__name__}-v0", env, max_episode_steps=9)
+    with pytest.raises(InputError, match=r"gymnasium\.Env"):
+        train(name if registered else env, out="runs/old")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("Pendulun-v1", {}, "Did you mean 'Pendulum-v1'"),
+        ("cartpole", {}, "Did you mean 'CartPole-v"),
+        ("absent.py:make", {}, "found no file absent.py"),
+        (TOYS, {}, "name the function"),
+        (f"{TOYS}:Wlak", {}, "Did you mean 'Walk'"),
+        ("absent:Env-v0", {}, "cannot import absent"),
+        ("MiniGrid-Absent-v0", {}, "pip install minigrid"),
+        ("Pendulum-v1", {"env_kwargs": {"gravity": 1}}, "gravity"),
+        ("Pendulum-v1", {"wrappers": ["TimLimit"]}, "Did you mean 'TimeLimit'"),
+        ("Pendulum-v1", {"wrappers": ["TimeLimit"]}, "max_episode_steps"),
+        ("Pendulum-v1", {"vector": "native"}, "no native vector env"),
+        ("Pendulum-v1", {"device": "cuda:99"}, "CUDA devices"),
+        ("Pendulum-v1", {"backend": "compiled", "std": "FULL"}, "diagonal"),
+        (dict, {}, "not a Gymnasium env"),
+    ],
+)
+def test_bad_envs_are_refused_before_anything_is_written(env, options, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "minigrid", None)
+    with pytest.raises(InputError, match=message):
+        train(env, out="run", **options)
+    assert not Path("run").exists()

@@ -1,0 +1,176 @@
+"""The kernels against autograd and the reference path, over random shapes."""
+
+import copy
+import math
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gambol.config.options import STD_HEADS, ExploreOptions, NetOptions
+from gambol.explore import make_noise
+from gambol.explore.noise_table import NOISES
+from gambol.learn.adam import FlatAdam
+from gambol.learn.compiled import dense
+from gambol.learn.compiled.backend import CompiledBackend
+from gambol.learn.losses import Objective, Samples
+from gambol.learn.reference import ReferenceBackend
+from gambol.policy.network import Policy
+from helpers import ROOT, train, trainer
+
+SEEDS = st.integers(0, 2**31)
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def random_pair(seed):
+    """One random policy, twice: on the reference path and on the compiled one."""
+    rng = np.random.default_rng(seed)
+    box, branches = Box(-2, 3, (int(rng.integers(1, 5)),)), MultiDiscrete(rng.integers(1, 6, rng.integers(1, 4)))
+    actions, vector = pick(rng, box, box, branches, Tuple([branches, box])), Box(-9, 9, (int(rng.integers(1, 12)),))
+    hidden = tuple(rng.integers(1, 40, rng.integers(1, 4)).tolist())
+    net = NetOptions(hidden, pick(rng, "tanh", "relu", "elu"), normalize_obs=pick(rng, True, False))
+    explore = ExploreOptions(
+        prior=None if actions is branches else pick(rng, None, "RBF_1", "BROWN_0.3", "PINK"),
+        window=int(rng.integers(1, 9)),
+        ratio=pick(rng, "rho", "pi"),
+        std=pick(rng, *(head for head in STD_HEADS if "FULL" not in head)),
+        std_map=pick(rng, "softplus", "exp", "abs", "relu"),
+        init_std=pick(rng, 0.3, 1.0, 2.5),
+        min_std=0.2,
+        f_sigma=pick(rng, 1.0, 0.7),
+    )
+    policy = Policy(pick(rng, vector, Tuple([Discrete(3), vector])), actions, net, explore, signals=pick(rng, 1, 3))
+    for parameter in policy.parameters():
+        parameter.data += torch.tensor(rng.normal(0, 0.6 / math.sqrt(parameter.shape[-1]), parameter.shape))
+    policy.encoder.update(torch.tensor(rng.normal(1, 0.5, (9, policy.observations.features))))
+    twin = copy.deepcopy(policy)
+    return rng, ReferenceBackend(policy, FlatAdam(policy)), CompiledBackend(twin, FlatAdam(twin))
+
+
+def random_problem(rng, policy, count, batch_size):
+    def normal(*shape):
+        return torch.tensor(rng.normal(size=shape), dtype=torch.float32)
+
+    layout, inputs = policy.actions, normal(count, policy.observations.features + policy.prior_dims)
+    choices = torch.tensor(rng.random((count, len(layout.branches))) * layout.branches // 1, dtype=torch.float32)
+    actions = torch.cat([0.5 * normal(count, layout.dims), choices], dim=1)
+    with torch.no_grad():
+        log_probs = policy.log_prob_and_entropy(inputs, actions)[0] + 0.3 * normal(count)
+        values = policy.values(inputs) + 0.3 * normal(count, policy.signals)
+    samples = Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals))
+    return samples, Objective(
+        is_ppo=pick(rng, True, True, False),
+        batch_size=batch_size,
+        normalize_advantage=pick(rng, True, False),
+        clip_range=0.2,
+        clip_range_vf=pick(rng, math.inf, 0.2),
+        vf_coef=pick(rng, 0.0, 0.7),
+        ent_coef=pick(rng, 0.0, 0.3),
+        stop_kl=pick(rng, math.inf, 0.05),
+        max_grad_norm=pick(rng, math.inf, 0.5),
+        learning_rate=1e-3,
+    )
+
+
+@settings(max_examples=250)
+@given(SEEDS, st.integers(1, 40))
+def test_every_gradient_equals_autograds(seed, count):
+    rng, reference, compiled = random_pair(seed)
+    samples, objective = random_problem(rng, reference._policy, count, count)
+    expected, terms = reference.gradient(samples, objective)
+    compiled.gradient[:] = np.nan  # so that an entry that is never written shows
+    (row,) = compiled.update(samples, np.arange(count)[None], objective)
+    np.testing.assert_allclose(row, [*(term.item() for term in terms), expected.norm()], rtol=2e-4, atol=1e-4)
+    np.testing.assert_allclose(compiled.gradient, expected, rtol=1e-3, atol=2e-5 * max(1, expected.abs().max()))
+
+
+@settings(max_examples=80)
+@given(SEEDS, st.integers(1, 50), st.integers(1, 50))
+def test_whole_updates_equal_the_references(seed, count, batch_size):
+    rng, reference, compiled = random_pair(seed)
+    samples, objective = random_problem(rng, reference._policy, count, max(batch_size, count // 5))
+    before = reference._adam.weights.clone()
+    for _ in range(2):
+        orders = np.stack([rng.permutation(count) for _ in range(2)])
+        logs = [backend.update(samples, orders, objective) for backend in (compiled, reference)]
+        np.testing.assert_allclose(*logs, rtol=2e-3, atol=1e-3)
+    assert compiled._adam.steps == reference._adam.steps
+    # The modules' own parameters must have moved, since checkpoints read those.
+    moves = [torch.cat([p.detach().ravel() for p in b._policy.parameters()]) - before for b in (compiled, reference)]
+    assert (moves[0] - moves[1]).norm() <= 5e-3 * moves[1].norm()
+
+
+@settings(max_examples=120)
+@given(SEEDS, st.sampled_from(list(NOISES)), st.integers(1, 5))
+def test_acting_equals_the_policys_step(seed, spec, envs):
+    _, *backends = random_pair(seed)
+    policy = backends[0]._policy
+    policy.observations.space.seed(seed)
+    sides = [(b, policy.initial_state(envs), make_noise(spec, (envs, policy.actions.outputs), seed)) for b in backends]
+    for _ in range(10):
+        observations = policy.observations.stack([policy.observations.space.sample() for _ in range(envs)])
+        with torch.no_grad():
+            expected, got = (backend.act(observations, state, noise) for backend, state, noise in sides)
+        for ours, theirs in zip(got, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+
+
+def test_tanh_is_within_its_stated_error():
+    points = np.concatenate([np.linspace(-12, 12, 4001), [1e30, -1e30]]).astype(np.float32)
+    np.testing.assert_allclose([dense.tanh.py_func(x) for x in points], np.tanh(points), atol=7e-7, rtol=0)
+
+
+def test_both_paths_train_to_nearly_the_same_weights():
+    options = {"steps": 256, "prior": "RBF_1", "noise": "pink"}
+    agents = [train("Pendulum-v1", backend=backend, **options) for backend in ("compiled", "torch")]
+    torch.testing.assert_close(*(agent._policy.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "reason"),
+    [({}, "compiled", "MLP"), ({"backend": "torch"}, "torch", "--backend"), ({"std": "FULL"}, "torch", "diagonal")],
+)
+def test_the_path_is_chosen_with_a_reason(options, name, reason):
+    with trainer("Pendulum-v1", **options) as run:
+        assert (run.backend.name, reason in run.backend_reason) == (name, True)
+
+
+PROGRAM = """
+import gambol
+from gambol.learn.compiled.update import update
+print(gambol.__file__, gambol.train("Pendulum-v1", steps=2048, quiet=True, final_episodes=0, eval_every=0, prior="RBF")
+      .results["weights_sha256"], len(update.stats.cache_hits), len(update.stats.cache_misses))
+"""
+
+
+def test_an_unwritable_installation_compiles_once_and_cached_kernels_give_the_same_bits(tmp_path):
+    shutil.copytree(ROOT / "src/gambol", "site/gambol", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "site/gambol/learn/compiled/__pycache__").touch()  # a file in its place stops even root
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "GAMBOL_CACHE_DIR": str(tmp_path / "cache")}
+    first, second = (
+        subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)
+        for _ in range(2)
+    )
+    assert first.stdout.startswith(str(tmp_path / "site"))
+    assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
+    assert first.stdout.split()[-3:] == [second.stdout.split()[-3], "0", "1"]
+    assert second.stdout.split()[-2:] == ["1", "0"]
+
+
+def test_an_unwritable_cache_is_replaced_with_a_notice(tmp_path, monkeypatch, caplog):
+    from gambol.learn.compiled.jit import cache_folder
+
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GAMBOL_CACHE_DIR", str(tmp_path / "file"))
+    assert cache_folder.__wrapped__().is_dir()
+    assert "GAMBOL_CACHE_DIR" in caplog.text
