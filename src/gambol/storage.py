@@ -38,7 +38,8 @@ def write_atomically(path: Path, content: bytes, *, keep_old_as: Path | None = N
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # left by a kill, or a link that leads elsewhere
+            with partial.open("xb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

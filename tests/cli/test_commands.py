@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 import pytest
+from helpers import ROOT, TINY, TOYS, command, flags, rows, train
 
 import gambol
 from gambol.cli import main
 from gambol.config.options import OPTIONS
-from helpers import ROOT, TINY, TOYS, command, flags, rows, train
 
 WALK = f"{TOYS}:Walk"
 SMALL = flags(**TINY, envs=2)
@@ -36,14 +36,18 @@ def test_help_lists_every_option_and_imports_no_torch():
 def test_train_resume_and_eval_print_one_json_object_each():
     Path("c.toml").write_text('noise = "perlin"\nseed = 5')
     run = "mes essais/run é"
-    result = command("train", WALK, *SMALL, "--config", "c.toml", "--seed=1", "--env-kwargs", "chatty=true", "--out", run, "--json")
+    result = command(
+        "train", WALK, *SMALL, "--config", "c.toml", "--seed=1", "--env-kwargs", "chatty=true", "--out", run, "--json"
+    )
     trained = json.loads(result.stdout)
     assert trained.keys() >= TRAIN_KEYS
     assert trained["weights_sha256"] == train(WALK, noise="perlin", seed=1).results["weights_sha256"]
     assert "a simulator's banner" in result.stderr
     resumed = json.loads(command("resume", run, "--steps", "0.128k", "--env", WALK, "--json").stdout)
     assert (resumed["run"], resumed["resumed_from"], resumed["steps"]) == (run, 96, 128)
-    evaluated = json.loads(command("eval", run, "--env", WALK, "--episodes", 3, "--seed", 4, "--stochastic", "--json").stdout)
+    evaluated = json.loads(
+        command("eval", run, "--env", WALK, "--episodes", 3, "--seed", 4, "--stochastic", "--json").stdout
+    )
     assert evaluated == gambol.evaluate(run, WALK, episodes=3, seed=4, stochastic=True)
     assert evaluated.keys() >= {"return_mean", "return_std", "success_rate", "jitter", "episodes"}
 
@@ -88,7 +92,9 @@ def test_a_failing_env_exits_with_1_and_no_traceback():
     assert gambol.load("runs/toy_envs-Walk-ppo-1").steps == 32
 
 
-@pytest.mark.parametrize(("name", "status", "step"), [("SIGINT", 130, 192), ("SIGTERM", 130, 192), ("SIGKILL", -9, 128)])
+@pytest.mark.parametrize(
+    ("name", "status", "step"), [("SIGINT", 130, 192), ("SIGTERM", 130, 192), ("SIGKILL", -9, 128)]
+)
 def test_a_signal_in_mid_rollout_and_then_resume(name, status, step):
     options = TINY | {"envs": 2, "steps": 320, "checkpoint_every": 128, "log_every": 1, "noise": "pink"}
     stopped = command("train", WALK, *flags(**options), "--env-kwargs", f"fault={name}", "at=90", "--out", "run")
@@ -144,14 +150,23 @@ def test_a_sweep_equals_its_runs_alone_and_one_failure_spares_the_rest():
     result = command("train", "walk.py:make", *SMALL, *sweep, "--out", "sweep", "--json", env=environment)
     runs = json.loads(result.stdout)["runs"]
     assert (result.returncode, "2 of 4 runs failed" in result.stderr) == (1, True)
-    assert [Path(run["run"]).name for run in runs[::2]] == [f"noise={n},env_kwargs=fault-none,seed=3" for n in ("white", "pink")]
+    assert [Path(run["run"]).name for run in runs[::2]] == [
+        f"noise={n},env_kwargs=fault-none,seed=3" for n in ("white", "pink")
+    ]
     assert runs[2]["weights_sha256"] == train(WALK, noise="pink", seed=3).results["weights_sha256"]
     assert "the motor burnt out" in runs[1]["error"]
 
 
 def test_an_interrupted_sweep_resumes():
     options = TINY | {"envs": 2, "steps": 16_000}
-    program = [sys.executable, "-m", "gambol", "train", "CartPole-v1", *flags(**options, seeds=[0, 1], jobs=1, out="sweep")]
+    program = [
+        sys.executable,
+        "-m",
+        "gambol",
+        "train",
+        "CartPole-v1",
+        *flags(**options, seeds=[0, 1], jobs=1, out="sweep"),
+    ]
     with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as process:
         wait_for(Path("sweep/seed=0/checkpoints/latest.safetensors").exists)
         process.send_signal(signal.SIGINT)

@@ -6,14 +6,16 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from helpers import TOYS, command, train
+from toy_envs import Counter, Walk
 
 import gambol
 from gambol.envs.rendering import mujoco_can_draw
 from gambol.errors import InputError
-from helpers import TOYS, command, train
-from toy_envs import Counter, Walk
 
-HEADLESS = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")}
+HEADLESS = {
+    name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")
+}
 
 
 def frames(path):
@@ -45,7 +47,9 @@ def test_videos_that_cannot_be_made_are_refused(monkeypatch):
 
 def test_a_failed_video_still_gives_the_figures():
     train(Walk).save("policy")
-    result = command("eval", "policy", "--env", f"{TOYS}:Walk", "--env-kwargs", "fault=render", "--video", "a.mp4", "--json")
+    result = command(
+        "eval", "policy", "--env", f"{TOYS}:Walk", "--env-kwargs", "fault=render", "--video", "a.mp4", "--json"
+    )
     assert (result.returncode, json.loads(result.stdout)["episodes"]) == (1, 10)
     assert "the camera fell off" in result.stderr
     assert [path.name for path in Path().iterdir()] == ["policy"]

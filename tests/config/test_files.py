@@ -21,7 +21,7 @@ FILES = {
     "clean.yaml": "steps: 100000\nlearning_rate: 0.0003\nnoise: pink\nhidden: [32, 16]\nuse_gae: true\n"
     "env_kwargs: {g: 9.81, slippery: false, name: 'no'}\n",
     "typed.YML": "---\n# café\n' Steps ': 100k  # short\nlr: 3e-4\nNOISE: ' Pink'\nhidden: 32 16\nuse-gae: yes\n"
-    "env-kwargs:\n  g: 9.81\n  slippery: no\n  name: \"no\"\n",
+    'env-kwargs:\n  g: 9.81\n  slippery: no\n  name: "no"\n',
     "quoted.yaml": "steps: '1e5'\nlr: \"3e-4\"\nnoise: PINK\nhidden: ['32', '16']\nuse_gae: True\n"
     "env_kwargs: [g=9.81, slippery=False, name='no']\n",
     "clean.toml": '# café\nsteps = 100_000\nlearning-rate = 3e-4\nnoise = "pink"\nhidden = [32, 16]\nuse_gae = true\n'

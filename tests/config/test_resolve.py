@@ -86,6 +86,10 @@ def test_sweeps_expand_to_every_combination():
     runs = expand(["noise=white,pink", "hidden=[8,8]"], ["0", "1"], {})
     assert list(runs) == [f"noise={noise},hidden=8-8,seed={seed}" for noise in ("white", "pink") for seed in (0, 1)]
     assert [setting.value for setting in runs["noise=pink,hidden=8-8,seed=1"].values()] == ["PINK", (8, 8), 1]
-    for sweeps, seeds, message in [(["noise"], [], "OPTION=VALUE"), ([], ["1", "1"], "twice"), (["lr=5"], [], "most 1")]:
+    for sweeps, seeds, message in [
+        (["noise"], [], "OPTION=VALUE"),
+        ([], ["1", "1"], "twice"),
+        (["lr=5"], [], "most 1"),
+    ]:
         with pytest.raises(InputError, match=message):
             expand(sweeps, seeds, {})

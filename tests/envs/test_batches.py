@@ -4,12 +4,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from helpers import TINY, TOYS, train, trainer
+from toy_envs import Counter, Walk
 
 import gambol
 from gambol.envs import supply
 from gambol.errors import EnvError, InputError
-from helpers import TINY, TOYS, train, trainer
-from toy_envs import Counter, Walk
 
 
 def transitions(env, **options):

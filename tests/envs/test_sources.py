@@ -3,11 +3,11 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from helpers import TOYS, train
+from toy_envs import Counter, OldGym, Scaled
 
 import gambol
 from gambol.errors import InputError
-from helpers import TOYS, train
-from toy_envs import Counter, OldGym, Scaled
 
 LOCAL = """
 import pathlib, gymnasium

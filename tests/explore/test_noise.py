@@ -68,10 +68,14 @@ def test_syncperlin_shares_a_stream_between_envs_but_not_between_dimensions():
     ],
 )
 def test_autocorrelation(spec, lag, expected):
-    assert autocorrelation(draw(spec, 1500, shape=(10, 40)), lag) == pytest.approx(expected, abs=0.015 if lag == 1 else 0.1)
+    assert autocorrelation(draw(spec, 1500, shape=(10, 40)), lag) == pytest.approx(
+        expected, abs=0.015 if lag == 1 else 0.1
+    )
 
 
-@pytest.mark.parametrize(("spec", "beta"), [("WHITE", 0), ("COLOR_0.5", 0.5), ("pink", 1), ("SHORTPINK", 1), ("COLOR_2", 2)])
+@pytest.mark.parametrize(
+    ("spec", "beta"), [("WHITE", 0), ("COLOR_0.5", 0.5), ("pink", 1), ("SHORTPINK", 1), ("COLOR_2", 2)]
+)
 def test_power_falls_as_one_over_f_to_the_beta(spec, beta):
     frequencies, power = signal.welch(draw(spec, 8192).reshape(8192, -1), nperseg=512, axis=0)
     slope = stats.linregress(np.log(frequencies[4:-1]), np.log(power.mean(axis=1)[4:-1])).slope

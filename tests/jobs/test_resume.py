@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from helpers import crash_at, rows, stop_at, train
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from toy_envs import Walk
 
 import gambol
 from gambol.errors import GambolError, InputError
 from gambol.explore import make_noise
 from gambol.explore.noise_table import NOISES
 from gambol.runs.folder import RunFolder
-from helpers import crash_at, rows, stop_at, train
-from toy_envs import Walk
 
 LONG = {"steps": 640, "checkpoint_every": 128, "log_every": 1, "eval_every": 200, "eval_episodes": 1}
 
@@ -69,7 +69,10 @@ def _skip_the_report(monkeypatch):
 
 def test_evaluating_logging_and_saving_change_no_weight():
     options = {"steps": 640, "noise": "pink"}
-    assert train(Walk, **options).results["weights_sha256"] == train(Walk, out="run", **LONG | options).results["weights_sha256"]
+    assert (
+        train(Walk, **options).results["weights_sha256"]
+        == train(Walk, out="run", **LONG | options).results["weights_sha256"]
+    )
 
 
 def test_a_finished_run_is_extended_but_never_shortened():
@@ -94,7 +97,10 @@ def test_a_custom_noise_must_be_given_again():
     crash(Walk, noise=factory)
     with pytest.raises(InputError, match="noise="):
         resume(Walk)
-    assert resume(Walk, noise=factory).results["weights_sha256"] == train(Walk, noise="perlin", **LONG).results["weights_sha256"]
+    assert (
+        resume(Walk, noise=factory).results["weights_sha256"]
+        == train(Walk, noise="perlin", **LONG).results["weights_sha256"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,18 +6,23 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from helpers import BACKENDS, rows, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toy_envs import Counter, Walk
 
 import gambol
 from gambol.errors import InputError
-from helpers import BACKENDS, rows, train
-from toy_envs import Counter, Walk
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_training_writes_nothing_and_leaves_global_state_alone(backend):
     def state():
-        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist(), torch.get_num_threads()  # noqa: NPY002
+        return (
+            random.getstate(),
+            np.random.get_state()[1].tolist(),  # noqa: NPY002
+            torch.get_rng_state().tolist(),
+            torch.get_num_threads(),
+        )
 
     before = state()
     train("Pendulum-v1", backend=backend, threads=2)
@@ -47,7 +52,9 @@ def test_a_runs_files_and_metrics():
         *("train/explained_variance", "train/policy_gradient_loss", "train/value_loss", "time/learn_seconds"),
     }
     board = EventAccumulator("run").Reload()
-    assert [event.value for event in board.Scalars("train/loss")] == pytest.approx([r["train/loss"] for r in rows("run")])
+    assert [event.value for event in board.Scalars("train/loss")] == pytest.approx(
+        [r["train/loss"] for r in rows("run")]
+    )
 
     best = max((row["eval/mean_reward"], row["step"]) for row in rows("run") if "eval/mean_reward" in row)
     assert gambol.load("run", checkpoint="best").steps == best[1]
@@ -60,7 +67,11 @@ def test_keywords_win_over_a_config_file():
 
 
 def test_a_run_prints_its_preset(capsys):
-    for env, preset in [("Pendulum-v1", "Pendulum-v1"), (lambda: gymnasium.make("Pendulum-v1"), "Pendulum-v1"), (Walk, "none")]:
+    for env, preset in [
+        ("Pendulum-v1", "Pendulum-v1"),
+        (lambda: gymnasium.make("Pendulum-v1"), "Pendulum-v1"),
+        (Walk, "none"),
+    ]:
         gambol.train(env, steps=1, final_episodes=0, eval_every=0)
         printed = capsys.readouterr()
         assert f"preset   {preset}" in printed.err
@@ -79,7 +90,9 @@ def test_evaluation_equals_a_plain_loop_over_predict():
         successes.append(info["success"])
     results = gambol.evaluate(agent, Walk, episodes=13, seed=5)
     assert results["returns"] == pytest.approx(returns, rel=1e-4)
-    assert (results["return_std"], results["success_rate"]) == pytest.approx((np.std(returns), np.mean(successes)), rel=1e-4)
+    assert (results["return_std"], results["success_rate"]) == pytest.approx(
+        (np.std(returns), np.mean(successes)), rel=1e-4
+    )
     assert 0 < results["success_rate"] < 1
     assert gambol.evaluate(train("Pendulum-v1"), episodes=1)["success_rate"] is None
 

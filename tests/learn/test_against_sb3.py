@@ -4,11 +4,13 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from helpers import BACKENDS, trainer
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
+from toy_envs import UNIT
 
 from gambol.learn import advantages
 from gambol.learn.adam import FlatAdam
@@ -16,8 +18,6 @@ from gambol.learn.compiled import advantages as compiled_advantages
 from gambol.learn.learner import make_objective
 from gambol.learn.losses import Samples, a2c_loss
 from gambol.learn.reward_scale import RewardScale
-from helpers import BACKENDS, trainer
-from toy_envs import UNIT
 
 ESTIMATORS = [advantages.gae, compiled_advantages.gae]
 
@@ -25,10 +25,18 @@ ESTIMATORS = [advantages.gae, compiled_advantages.gae]
 @given(st.integers(1, 20), st.integers(1, 4), st.floats(0, 1), st.integers(0, 999))
 def test_advantages_equal_the_rollout_buffers(steps, envs, lam, seed):
     rng, gammas = np.random.default_rng(seed), np.array([0.9, 1.0])
-    rewards, values, dones = rng.normal(size=(steps, envs, 2)), rng.normal(size=(steps + 1, envs, 2)), rng.random((steps, envs)) < 0.2
+    rewards, values, dones = (
+        rng.normal(size=(steps, envs, 2)),
+        rng.normal(size=(steps + 1, envs, 2)),
+        rng.random((steps, envs)) < 0.2,
+    )
     for signal, gamma in enumerate(gammas):
         buffer = RolloutBuffer(steps, UNIT, UNIT, "cpu", lam, gamma, envs)
-        buffer.rewards[:], buffer.values[:], buffer.episode_starts[1:] = rewards[..., signal], values[:-1, :, signal], dones[:-1]
+        buffer.rewards[:], buffer.values[:], buffer.episode_starts[1:] = (
+            rewards[..., signal],
+            values[:-1, :, signal],
+            dones[:-1],
+        )
         buffer.compute_returns_and_advantage(torch.tensor(values[-1, :, signal]), dones[-1])
         for gae in ESTIMATORS:
             ours = gae(rewards, values[:-1], values[1:] * ~dones[..., None], dones, gammas, lam)
@@ -45,7 +53,14 @@ def test_lambda_one_gives_the_discounted_return(gae):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
 def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
-    shared = {"n_steps": 64, "batch_size": 64, "n_epochs": 8, "learning_rate": 0.01, "ent_coef": 0.02, "clip_range_vf": 0.3}
+    shared = {
+        "n_steps": 64,
+        "batch_size": 64,
+        "n_epochs": 8,
+        "learning_rate": 0.01,
+        "ent_coef": 0.02,
+        "clip_range_vf": 0.3,
+    }
     theirs = PPO("MlpPolicy", gymnasium.make(env), seed=0, device="cpu", **shared)
     _, callback = theirs._setup_learn(64)
     theirs.set_logger(Logger(None, []))
@@ -60,7 +75,9 @@ def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
             parameter.data.copy_(source)
         columns = data.old_log_prob, data.advantages, data.old_values[:, None], data.returns[:, None]
         objective = make_objective("ppo", run.config.learn, 64, 1.0)
-        log = run.backend.update(Samples(data.observations, data.actions.float(), *columns), np.tile(np.arange(64), (8, 1)), objective)
+        log = run.backend.update(
+            Samples(data.observations, data.actions.float(), *columns), np.tile(np.arange(64), (8, 1)), objective
+        )
     theirs.train()
     for parameter, source in zip(policy.parameters(), sources, strict=True):
         torch.testing.assert_close(parameter, source, atol=2e-4, rtol=0)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
+from helpers import ROOT, train, trainer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,7 +24,6 @@ from gambol.learn.compiled.backend import CompiledBackend
 from gambol.learn.losses import Objective, Samples
 from gambol.learn.reference import ReferenceBackend
 from gambol.policy.network import Policy
-from helpers import ROOT, train, trainer
 
 SEEDS = st.integers(0, 2**31)
 

@@ -7,16 +7,22 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from helpers import BACKENDS, train, trainer
+from toy_envs import UNIT, AnySpaces, Constant, Counter, Match, Walk
 
 import gambol
 from gambol.config.options import STD_HEADS
 from gambol.errors import GambolError
 from gambol.explore import Prior
 from gambol.explore.noise_table import NOISES
-from helpers import BACKENDS, train, trainer
-from toy_envs import UNIT, AnySpaces, Constant, Counter, Match, Walk
 
-VALUE_LEARNING = {"gamma": 0.5, "normalize_reward": False, "learning_rate": 0.02, "lr_schedule": "linear", "prior": None}
+VALUE_LEARNING = {
+    "gamma": 0.5,
+    "normalize_reward": False,
+    "learning_rate": 0.02,
+    "lr_schedule": "linear",
+    "prior": None,
+}
 
 
 def values(agent, observations):
@@ -43,7 +49,9 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_its_prior_mean()
 
 
 def test_without_a_critic_the_advantage_is_the_return():
-    with trainer(Counter, envs=1, algo="a2c", use_gae=False, use_critic=False, gamma=0.5, normalize_reward=False) as run:
+    with trainer(
+        Counter, envs=1, algo="a2c", use_gae=False, use_critic=False, gamma=0.5, normalize_reward=False
+    ) as run:
         assert run._learner.prepare(run._collector.collect(6)).advantages.tolist() == [1.75, 1.5, 1] * 2
         assert "train/value_loss" not in run.advance()
 
@@ -74,7 +82,9 @@ COMBINATIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", COMBINATIONS, ids=lambda options: "-".join(map(str, options.values()))[:40].split("<")[0])
+@pytest.mark.parametrize(
+    "options", COMBINATIONS, ids=lambda options: "-".join(map(str, options.values()))[:40].split("<")[0]
+)
 def test_every_combination_learns_the_best_action(options):
     base = {"steps": 5000, "envs": 16, "hidden": [16], "learning_rate": 5e-3, "lr_schedule": "linear", "prior": None}
     agent = train(Match, **base | ({} if "algo" in options else {"n_epochs": 4}) | options)
@@ -137,7 +147,9 @@ def test_jitter_is_that_of_the_actions_sent_in_the_last_tenth():
 
     agent = train(make, envs=1, n_steps=7, steps=140, learning_rate=0.01)
     assert agent.results["jitter"] == pytest.approx(jitter(made[0].actions, 126), rel=1e-5)
-    assert gambol.evaluate(agent, env := make(), stochastic=True)["jitter"] == pytest.approx(jitter(env.actions, 0), rel=1e-5)
+    assert gambol.evaluate(agent, env := make(), stochastic=True)["jitter"] == pytest.approx(
+        jitter(env.actions, 0), rel=1e-5
+    )
     assert train(partial(AnySpaces, UNIT, Discrete(2))).results["jitter"] is None
 
 

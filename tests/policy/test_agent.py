@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT, train
+from toy_envs import Walk
 
 import gambol
 from gambol.errors import InputError
 from gambol.storage import encode_tree, read_tree
-from helpers import ROOT, train
-from toy_envs import Walk
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(4, 3, 3)).astype(np.float32)  # steps, envs, features
 
@@ -107,8 +107,15 @@ def test_a_strangers_files_run_nothing():
         with pytest.raises(InputError, match="not a gambol file"):
             gambol.load(name)
     train("Pendulum-v1", out="run")
-    tree, config = read_tree(Path("run/checkpoints/latest.safetensors")), json.loads(Path("run/config.json").read_text())
-    changes = [{"env": "evil.py:make"}, {"env": "evil:Pendulum-v1"}, {"options": tree["options"] | {"wrappers": ["evil:W"]}}]
+    tree, config = (
+        read_tree(Path("run/checkpoints/latest.safetensors")),
+        json.loads(Path("run/config.json").read_text()),
+    )
+    changes = [
+        {"env": "evil.py:make"},
+        {"env": "evil:Pendulum-v1"},
+        {"options": tree["options"] | {"wrappers": ["evil:W"]}},
+    ]
     for change in changes:
         Path("run/checkpoints/latest.safetensors").write_bytes(encode_tree(tree | change))
         Path("run/config.json").write_text(json.dumps(config | change))

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
-
-from gambol.storage import read_json
 from helpers import train
 from toy_envs import AnySpaces, Counter
+
+from gambol.storage import read_json
 
 MARKUP = "<script>alert(1)<b>$\\frac$[red]{{7*7}}"
 

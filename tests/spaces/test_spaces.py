@@ -6,8 +6,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
+from helpers import BACKENDS, train
 from hypothesis import given
 from hypothesis import strategies as st
+from toy_envs import AnySpaces
 
 import gambol
 from gambol.errors import InputError
@@ -15,8 +17,6 @@ from gambol.nets.encoder import VectorEncoder
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.description import describe, rebuild
 from gambol.spaces.observations import ObservationLayout
-from helpers import BACKENDS, train
-from toy_envs import AnySpaces
 
 SPACES = {
     "discrete from -1": Discrete(3, start=-1),
@@ -37,8 +37,10 @@ SPACES = {
 LEAVES = st.sampled_from(list(SPACES.values()))
 NESTED = st.recursive(
     LEAVES,
-    lambda inner: st.lists(inner, min_size=1, max_size=3).map(Tuple)
-    | st.dictionaries(st.sampled_from(["b", "a", "a.b", "0"]), inner, min_size=1).map(Dict),
+    lambda inner: (
+        st.lists(inner, min_size=1, max_size=3).map(Tuple)
+        | st.dictionaries(st.sampled_from(["b", "a", "a.b", "0"]), inner, min_size=1).map(Dict)
+    ),
     max_leaves=5,
 )
 

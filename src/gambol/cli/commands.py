@@ -3,7 +3,7 @@
 import gc
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -37,16 +37,15 @@ def train(arguments: Namespace) -> Outcome:
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs import train as train_job
         from gambol.jobs.plan import Custom
-        from gambol.runs.folder import RunFolder, unused_path
+        from gambol.runs.folder import numbered_folder
 
     kind = "sweep" if runs else settings["algo"].value if "algo" in settings else OPTIONS["algo"].default
-    folder = RunFolder(unused_path(arguments.target, kind)) if arguments.out is None else _folder(arguments.out)
-    if runs:
-        naming = sweep_job.create_sweep(arguments.target, {name: settings | own for name, own in runs.items()}, folder)
+    env, out = arguments.target, arguments.out
+    with numbered_folder(env, kind) if out is None else nullcontext(_folder(out)) as folder:
+        if not runs:
+            return _run_outcome(folder, train_job.train(env, settings, Custom(), folder, (), arguments.quiet).results)
+        naming = sweep_job.create_sweep(env, {name: settings | own for name, own in runs.items()}, folder)
         return _sweep_outcome(folder, sweep_job.run_sweep(folder, naming, jobs, arguments.quiet))
-    return _run_outcome(
-        folder, train_job.train(arguments.target, settings, Custom(), folder, (), arguments.quiet).results
-    )
 
 
 def resume(arguments: Namespace) -> Outcome:

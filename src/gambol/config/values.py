@@ -137,7 +137,9 @@ def split_at_commas(listing: str) -> list[str]:
 
 def refuse_decimal_comma(source: str) -> None:
     if re.fullmatch(r"[-+]?\d+,\d+", source):
-        raise ValueError(f"{source!r} has a comma: write a decimal point, brackets around a list, or quotes around text")
+        raise ValueError(
+            f"{source!r} has a comma: write a decimal point, brackets around a list, or quotes around text"
+        )
 
 
 def _literal(source: str) -> Any:

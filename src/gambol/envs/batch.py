@@ -14,10 +14,10 @@ class Ending(NamedTuple):
 
     env: int
     observation: Observations  # the true final one, as a batch of one
-    terminated: bool
-    truncated: bool
     total_reward: float
     length: int
+    terminated: bool
+    truncated: bool
     success: bool | None
 
 

@@ -53,9 +53,8 @@ class VectorEnvs:
         endings = []
         for env in np.flatnonzero(ended).tolist():
             final, final_info = self._final(env, observations, info)
-            flags = bool(terminated[env]), bool(truncated[env])
-            totals = float(self._totals[env]), int(self._lengths[env]), _success(final_info, env)
-            endings.append(Ending(env, final, *flags, *totals))
+            flags = bool(terminated[env]), bool(truncated[env]), _success(final_info, env)
+            endings.append(Ending(env, final, float(self._totals[env]), int(self._lengths[env]), *flags))
             self._totals[env] = self._lengths[env] = 0
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended

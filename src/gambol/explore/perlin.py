@@ -72,8 +72,8 @@ class PerlinNoise(ChunkedNoise):
             chunk += weight * gradient_noise(octave_keys, steps * speed)
         if self._white_weight:
             chunk += self._white_weight * self._generator(1, start).standard_normal(chunk.shape, np.float32)
-        chunk = (chunk / self._norm).reshape(CHUNK_STEPS, -1, self.shape[1])
-        return start, np.broadcast_to(chunk, (CHUNK_STEPS, *self.shape)).copy()
+        by_env = (chunk / self._norm).reshape(CHUNK_STEPS, -1, self.shape[1])
+        return start, np.broadcast_to(by_env, (CHUNK_STEPS, *self.shape)).copy()
 
 
 class RayleighPerlinNoise(ChunkedNoise):

@@ -63,9 +63,9 @@ def run(
         except (KeyboardInterrupt, GambolError) as error:
             if recorder is None or isinstance(error, InputError):
                 raise
-            how = f"Go on from step {recorder.saved_step:,} with: {_resume_command(trainer.plan, recorder.folder)}"
+            how = f"Go on from step {max(0, recorder.saved_step):,} with: {_resume_command(trainer.plan, recorder.folder)}"
             if isinstance(error, KeyboardInterrupt):
-                raise Interrupted(f"Stopped and saved. {how}") from None
+                raise Interrupted(f"Stopped{' and saved' * (recorder.saved_step == trainer.step)}. {how}") from None
             raise type(error)(f"{error}\nThe last checkpoint is whole. {how}") from error.__cause__
     agent = Agent(trainer.policy, trainer.config, trainer.plan.supply.name, trainer.step, trainer.plan.custom.noise)
     agent.results = results

@@ -21,7 +21,7 @@ class Dense(nn.Module):
 
     def initialize(self, generator: torch.Generator, orthogonal_gain: float | None) -> None:
         if orthogonal_gain is not None:
-            nn.init.orthogonal_(self.weight, orthogonal_gain, generator)  # type: ignore[arg-type]
+            nn.init.orthogonal_(self.weight, orthogonal_gain, generator)
             return
         bound = self.weight.shape[1] ** -0.5
         for parameter in (self.weight, self.bias):

@@ -147,8 +147,22 @@ class RunFolder:
             check_header(read_json(self.config), self.config)
 
 
-def unused_path(env_name: str, suffix: str) -> Path:
-    """A new folder under runs/, named after the env."""
+@contextmanager
+def numbered_folder(env_name: str, suffix: str) -> Iterator[RunFolder]:
+    """A new folder under runs/, named after the env. Commands that start together get one each."""
     stem = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env_name)[-1].replace(".py:", "-")).strip("-.")[:80]
-    paths = (Path("runs", f"{stem}-{suffix}-{number}") for number in count(1))
-    return next(path for path in paths if not os.path.exists(path))
+    had_runs = os.path.exists("runs")
+    for number in count(1):
+        path = Path("runs", f"{stem}-{suffix}-{number}")
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    try:
+        yield RunFolder(path)
+    finally:
+        with suppress(OSError):  # only empty folders go
+            path.rmdir()
+            if not had_runs:
+                path.parent.rmdir()

@@ -81,7 +81,11 @@ class ObservationLayout:
     def batch_size(self, observation: Any) -> int | None:
         """How many observations a value holds, or None if it is a single one."""
         field = self.fields[0]
-        shape = np.shape(self._pick(observation, field))
+        value = self._pick(observation, field)
+        try:
+            shape = np.shape(value)
+        except ValueError:  # ragged, as the (observation, info) of a reset is; `stack` will say so
+            return None
         return shape[0] if len(shape) == len(field.shape) + 1 else None
 
     @staticmethod

@@ -67,7 +67,8 @@ def sample(
         for i in range(len(older)):
             past[i] = older[i]
         for dim in range(dims):
-            mean, std = np.float64(outputs[env, dim]), model.min_std + free[dim, 0] * mapped[env, dim, 0]
+            mean: float = np.float64(outputs[env, dim])
+            std = model.min_std + free[dim, 0] * mapped[env, dim, 0]
             if model.has_prior:
                 mean, std, _ = heads.fuse(mean, std, np.float64(prior_mean[env, dim]), model.prior_variance)
             actions[env, dim] = mean + model.f_sigma * std * eps[env, dim]

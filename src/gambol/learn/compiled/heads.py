@@ -105,9 +105,10 @@ def gaussian_terms(
     for dim in range(model.dims):
         for row in range(len(outputs)):
             mu, std = np.float64(outputs[row, dim]), model.min_std + free[dim, 0] * mapped[row, dim, 0]
-            mean, scale, weight = mu, std, 0.0
             if model.has_prior and model.learns_rho:
                 mean, scale, weight = fuse(mu, std, np.float64(inputs[row, first_prior + dim]), model.prior_variance)
+            else:
+                mean, scale, weight = mu, std, 0.0
             scale *= factor
             if scale != logged:  # most heads give every row the same
                 log_scale, logged = math.log(scale), scale

@@ -1,0 +1,97 @@
+"""What the learning benchmarks share: training many seeds on all cores, and keeping each result as it comes."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import platform
+import statistics
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+RESULTS = Path(__file__).parent / "results"
+EVALUATION_SEED = 1_000_000  # no tuning has seen the episodes from here on
+
+
+class Case(NamedTuple):
+    name: str
+    env: str
+    options: dict[str, Any]
+    episodes: int
+    evaluation_seed: int = EVALUATION_SEED
+
+
+def machine() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
+    versions = {name: metadata.version(name) for name in ("torch", "numba", "gymnasium")}
+    return {"cpu": cpu, "cores": os.cpu_count(), "python": platform.python_version(), **versions}
+
+
+def save(name: str, content: dict[str, Any]) -> None:
+    """One line for each entry, which keeps diffs readable."""
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in ({"machine": machine()} | content).items()]
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def train_and_measure(case: Case, seed: int) -> dict[str, Any]:
+    import gambol
+
+    quick = {"vector": "sync", "eval_every": 0, "final_episodes": 0, "quiet": True}
+    agent = gambol.train(case.env, seed=seed, **quick | case.options)
+    evaluation = gambol.evaluate(agent, episodes=case.episodes, seed=case.evaluation_seed)
+    figures = {
+        "return": evaluation["return_mean"],
+        "jitter": agent.results["jitter"],
+        "policy_jitter": evaluation["jitter"],
+    }
+    return {key: None if value is None else float(f"{value:.5g}") for key, value in figures.items()}
+
+
+class Benchmark:
+    """Runs cases over seeds. With --keep, results already in the file are not measured again."""
+
+    def __init__(self, name: str, description: str | None) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--keep", action="store_true", help="go on with an interrupted benchmark")
+        parser.add_argument("--jobs", type=int, default=os.cpu_count())
+        arguments, path = parser.parse_args(), RESULTS / f"{name}.json"
+        self._name, self._jobs = name, arguments.jobs
+        self._kept = json.loads(path.read_text()) if arguments.keep and path.exists() else {}
+        self._entries: dict[str, Any] = {}
+
+    def run(self, cases: Sequence[Case], seeds: Iterable[int]) -> dict[str, list[dict[str, Any]]]:
+        seeds, pending = list(seeds), {}
+        with ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn")) as pool:
+            for case in cases:
+                entry = self._entries[case.name] = case._asdict() | {"seeds": {}}
+                same = [
+                    old for old in self._kept.values() if all(old.get(key) == entry[key] for key in case._fields[1:])
+                ]
+                known = {seed: result for old in same for seed, result in old["seeds"].items()}
+                for seed in seeds:
+                    if str(seed) in known:
+                        entry["seeds"][str(seed)] = known[str(seed)]
+                    else:
+                        pending[pool.submit(train_and_measure, case, seed)] = entry, seed
+            for future in as_completed(pending):
+                entry, seed = pending[future]
+                entry["seeds"] = dict(sorted((entry["seeds"] | {str(seed): future.result()}).items()))
+                save(self._name, self._kept | self._entries)
+        return {case.name: [self._entries[case.name]["seeds"][str(seed)] for seed in seeds] for case in cases}
+
+    def finish(self) -> None:
+        save(self._name, self._entries)
+
+
+def mean(results: Sequence[dict[str, Any]], key: str = "return") -> float:
+    return statistics.fmean(result[key] for result in results)
+
+
+def each(results: Sequence[dict[str, Any]]) -> str:
+    return ", ".join(f"{result['return']:.{0 if abs(result['return']) >= 100 else 1}f}" for result in results)
