@@ -44,8 +44,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(name, encoding, newline
 
 
 @pytest.mark.parametrize("name", ["a.yaml", "a.toml", "a.json"])
-def test_an_empty_file_sets_nothing(name):
+def test_an_empty_file_sets_nothing_and_says_so(name, notices):
     assert read(name, "\n") == {}
+    assert notices() == [f"{name} sets no options."]
+
+
+def test_a_quoted_number_reaches_the_env_as_text_with_a_notice(notices):
+    assert read("a.toml", 'env_kwargs = {serial = "007"}') == {"env_kwargs": {"serial": "007"}}
+    assert "serial as the text '007'" in notices()[0]
 
 
 def test_comment_marks_inside_json_text_stay():

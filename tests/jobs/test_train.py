@@ -64,6 +64,9 @@ def test_keywords_win_over_a_config_file():
     Path("c.yaml").write_text("gamma: 0.5\nlr: 1e-2")
     options = train(Walk, config="c.yaml", gamma=0.7).options
     assert (options["gamma"], options["learning_rate"]) == (0.7, 0.01)
+    Path("c.yaml").write_text("Noise: pnik")
+    with pytest.raises(InputError, match=r"c\.yaml: Noise: unknown noise 'PNIK'"):
+        train(Walk, config="c.yaml")
 
 
 def test_a_run_prints_its_preset(capsys):

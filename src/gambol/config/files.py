@@ -10,7 +10,7 @@ from typing import Any
 
 from gambol.config import values
 from gambol.config.resolve import Settings, parse_settings, parse_value
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000
@@ -38,13 +38,18 @@ def read_config_file(name: Any) -> Settings:
     except RecursionError:
         raise InputError(f"{path}: values are nested too deeply") from None
     if document is None:
+        log.warning(f"{path} sets no options.")
         return {}
     if not isinstance(document, Mapping):
         raise InputError(f"{path}: expected options as keys with values, got a {type(document).__name__}")
     for key, value in document.items():
         if "\ufffd" in f"{key}{value}":
             raise InputError(f"{path}: {key}: the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
-    return parse_settings(document.items(), str(path))
+    settings = parse_settings(document.items(), str(path))
+    for key, value in settings["env_kwargs"].value.items() if "env_kwargs" in settings else ():
+        if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", value):
+            log.warning(f"{path}: the env gets {key} as the text {value!r}. Drop the quotes if it is a number.")
+    return settings
 
 
 def _read_text(path: Path) -> str:

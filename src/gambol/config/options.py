@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.values import Parser, choice, optional, real, switch, whole
+from gambol.config.values import Parser, automatic, choice, optional, real, switch, whole
 
 MAX_STEPS = 10**12
 MAX_SEED = 2**63 - 1
@@ -52,7 +52,7 @@ class EnvOptions:
         "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
     )
     env_processes: int | None = option(
-        None, optional(whole(1, 1024)), "processes that share the envs; one per core if unset", "subprocess"
+        None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", "subprocess"
     )
     replay_cap: int = option(10_000, whole(0, 10**7), "longest episode that resume replays; 0 replays none")
 
@@ -119,15 +119,15 @@ class WatchOptions:
     """Evaluation, checkpoints and logs"""
 
     eval_every: int | None = option(
-        None, optional(whole(0, MAX_STEPS)), "steps between evaluations; 0 for none; by the run's length if unset"
+        None, automatic(whole(0, MAX_STEPS)), "steps between evaluations; 0 for none; by the run's length if unset"
     )
     eval_episodes: int = option(10, whole(1, 10**6), "episodes of each periodic evaluation")
     final_episodes: int = option(20, whole(0, 10**6), "episodes of each closing evaluation; 0 for none")
     eval_step_limit: int | None = option(
-        None, optional(whole(1, MAX_STEPS)), "cuts an evaluation episode; 5000 or the env's longer limit if unset"
+        None, automatic(whole(1, MAX_STEPS)), "cuts an evaluation episode; 5000 or the env's longer limit if unset"
     )
     checkpoint_every: int | None = option(
-        None, optional(whole(1, MAX_STEPS)), "steps between checkpoints; each tenth of the run and each minute if unset"
+        None, automatic(whole(1, MAX_STEPS)), "steps between checkpoints; each tenth of the run and each minute if unset"
     )
     log_every: int = option(1000, whole(1, MAX_STEPS), "least steps between rows of metrics")
 

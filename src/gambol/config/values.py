@@ -110,6 +110,11 @@ def optional(parser: Parser) -> Parser:
     return parse
 
 
+def automatic(parser: Parser) -> Parser:
+    """A value, or None for gambol to choose one."""
+    return lambda value: None if value is None or str(value).strip().lower() == "auto" else parser(value)
+
+
 def widths(value: Any) -> tuple[int, ...]:
     """Layer widths, as a list or as text such as "64 64" or "64,64"."""
     items = value if isinstance(value, list | tuple) else [value]

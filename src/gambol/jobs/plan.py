@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gambol.config.options import CUSTOM, OPTIONS, Config
-from gambol.config.resolve import Setting, Settings, Task, given_values, resolve
+from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
+from gambol.explore.kernels import KERNELS
+from gambol.explore.noise_table import NOISES
+from gambol.explore.specs import parse_spec
 from gambol.jobs.seeds import derive_seed
 from gambol.learn.backend import check_backend
 from gambol.learn.collector import check_rollout_size
@@ -73,6 +77,9 @@ class Plan:
 
 def make_plan(env: Any, settings: Settings, custom: Custom) -> Plan:
     given = given_values(settings)
+    for name, table, own in (("noise", NOISES, custom.noise), ("prior", KERNELS, custom.kernel)):
+        if given.get(name) is not None and own is None:  # checked here, where the file and key are still known
+            parse_value(partial(parse_spec, table=table, kind=name), *settings[name])
     wrappers = given.get("wrappers", ()) if custom.wrappers is None else custom.wrappers
     source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers)
     supply = EnvSupply(source, given.get("envs", OPTIONS["envs"].default), given.get("vector") == "native")

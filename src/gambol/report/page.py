@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from gambol.config.options import GROUPS, Config
+from gambol.config.options import GROUPS, Config, WatchOptions
 from gambol.config.resolve import Task, applies
 from gambol.report import plots
 from gambol.report.figures import describe_results
@@ -22,7 +22,7 @@ def write_report(
     series, task = read_metrics(folder.metrics), Task(env_name, traces["continuous"] > 0)
     options = {
         group.__doc__: {
-            name.replace("_", "-"): _shown(value)
+            name.replace("_", "-"): "auto" if value is None and group is WatchOptions else _shown(value)
             for name, value in vars(getattr(config, key)).items()
             if applies(name, config, task)
         }

@@ -52,6 +52,8 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]]) -> list[Char
             axes.legend(frameon=False, fontsize=8)
         if title == "Explained variance":
             axes.set_ylim(max(-1, axes.get_ylim()[0]), 1.05)
+        if title in ("Jitter", "Success rate", "Standard deviation"):
+            axes.set_ylim(bottom=0)
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlabel("env steps", color=_INK, fontsize=9)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import torch
 
 from gambol.errors import log
 from gambol.explore import Noise, make_noise
@@ -12,6 +11,7 @@ from gambol.learn.compiled import acting
 from gambol.learn.compiled.advantages import gae
 from gambol.learn.compiled.jit import cache_folder
 from gambol.learn.compiled.model import describe_model
+from gambol.learn.compiled.quick_start import blas_without_scipy_linalg
 from gambol.learn.compiled.update import update
 from gambol.learn.losses import Objective, Samples
 from gambol.nets.encoder import CLIP
@@ -58,19 +58,28 @@ class CompiledBackend:
         return rows
 
     def _load_kernels(self) -> None:
-        """Call each kernel on nothing, so that compiling or loading it is not timed as training."""
-        policy, marker = self._policy, cache_folder() / "complete"
-        if not (was_cached := marker.exists()):
-            log.warning("Compiling the training kernels. This takes about 15 seconds, once.")
-        observations = {name: np.zeros_like(array) for name, array in policy.observations.empty(1).items()}
-        for field in policy.observations.fields:
-            if field.starts is not None:
-                observations[field.name][:] = field.starts.reshape(field.shape)
-        self.act(observations, policy.initial_state(1), make_noise("WHITE", (1, policy.actions.outputs), 0))
-        nothing = np.empty((0, 1, 1))
-        gae(nothing, nothing, nothing, np.empty((0, 1), bool), np.ones(1), 1.0)
-        table, column = torch.empty(0, 1), torch.empty(0)
-        objective = Objective(True, 1, True, *[1.0] * 7)
-        self.update(Samples(table, table, column, column, table, table), np.empty((0, 0), np.int64), objective)
-        if not was_cached:
+        """Call each kernel on zeros, so that compiling or loading it is not timed as training."""
+        marker = cache_folder() / "complete"
+        if marker.exists():
+            with blas_without_scipy_linalg():
+                self._call_on_zeros()
+        else:
+            log.warning("Compiling the training kernels. This takes about 20 seconds, once.")
+            self._call_on_zeros()
             marker.touch()
+
+    def _call_on_zeros(self) -> None:
+        policy, count = self._policy, 3
+        observations = policy.observations.empty(count)
+        for field in policy.observations.fields:
+            observations[field.name][:] = 0 if field.starts is None else field.starts.reshape(field.shape)
+        self.act(observations, policy.initial_state(count), make_noise("WHITE", (count, policy.actions.outputs), 0))
+        zeros = np.zeros((1, 1, 1))
+        gae(zeros, zeros, zeros, np.zeros((1, 1), bool), np.ones(1), 1.0)
+        inputs, signals = policy.observations.features + policy.prior_dims, (count, policy.signals)
+        shapes = (count, inputs), (count, policy.actions.width), count, count, signals, signals
+        samples = Samples(*(np.zeros(shape, np.float32) for shape in shapes))
+        weights, mean, square, gradient = np.zeros((4, len(self._weights)), np.float32)
+        # Minibatches of two rows and of one reach different BLAS routines.
+        objective = Objective(True, 2, True, *[1.0] * 7)._replace(stop_kl=math.inf)
+        update(weights, mean, square, gradient, 0, self._model, samples, np.arange(count)[None], objective)

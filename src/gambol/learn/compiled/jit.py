@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from gambol.errors import log
+from gambol.learn.compiled.quick_start import load_without_the_compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
@@ -44,9 +45,11 @@ def entry_point(function: Function) -> Function:
     """A kernel that Python calls. Its cached code includes the helpers that it uses."""
     before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
     try:
-        return cast(Function, numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True))
+        kernel = numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True)
     finally:
         numba.config.CACHE_DIR = before
+    load_without_the_compiler(kernel)
+    return cast(Function, kernel)
 
 
 def helper(function: Function) -> Function:

@@ -1,0 +1,10 @@
+import subprocess
+import sys
+
+from helpers import ROOT
+
+
+def test_the_own_env_example_learns_with_the_general_defaults():
+    result = subprocess.run([sys.executable, ROOT / "examples/own_env.py"], capture_output=True, text=True, check=True)
+    assert "preset   none" in result.stderr
+    assert int(result.stdout.removeprefix("success rate: ").strip("%\n")) >= 90
