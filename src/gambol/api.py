@@ -8,8 +8,9 @@ from typing import Any
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
-from gambol.config.options import CUSTOM
-from gambol.config.resolve import Settings, parse_settings, parse_value
+from gambol.config.options import CUSTOM, LAUNCH
+from gambol.config.resolve import Settings, given_values, parse_settings, parse_value
+from gambol.config.sweeps import expand
 from gambol.errors import InputError
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
@@ -45,7 +46,11 @@ def train(
             an object or a factory, `prior` a function k(s, t), and `wrappers` may hold functions.
     """
     settings, custom = _split_options(options)
-    settings = ({} if config is None else read_config_file(config)) | settings
+    from_file = {} if config is None else read_config_file(config)
+    if many := [setting.origin for name, setting in from_file.items() if name in LAUNCH and name != "out"]:
+        raise InputError(f"{many[0]}: gambol.train makes one run; the command `gambol train` makes many")
+    out = given_values(from_file).get("out") if out is None else out
+    settings = expand(from_file, settings)[""]
     folder = None if out is None else _folder(out, "out")
     return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet)
 

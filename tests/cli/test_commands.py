@@ -34,7 +34,7 @@ def test_help_lists_every_option_and_imports_no_torch():
 
 
 def test_train_resume_and_eval_print_one_json_object_each():
-    Path("c.toml").write_text('noise = "perlin"\nseed = 5')
+    Path("c.toml").write_text('noise = "perlin"\nseed = 5\nout = "overridden"')
     run = "mes essais/run é"
     result = command(
         "train", WALK, *SMALL, "--config", "c.toml", "--seed=1", "--env-kwargs", "chatty=true", "--out", run, "--json"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gambol.config import presets, values
-from gambol.config.options import OPTIONS
-from gambol.config.resolve import Task, config_from_json, parse_settings, resolve
+from gambol.config.options import LAUNCH, OPTIONS
+from gambol.config.resolve import Task, config_from_json, given_values, parse_settings, resolve
 from gambol.config.sweeps import expand
 from gambol.errors import InputError
 
@@ -69,7 +69,7 @@ def test_env_arguments_from_flags():
         (CONTINUOUS, {"preset": "Pendulum"}, "Did you mean 'Pendulum-v1'"),
         (CONTINUOUS, {"nosie": "pink"}, "Did you mean 'noise'"),
         (CONTINUOUS, {"env_kwargs": {"f": print}}, "cannot be stored"),
-        (CONTINUOUS, {"hidden": []}, "layer widths"),
+        (CONTINUOUS, {"hidden": []}, "at least one"),
         (CONTINUOUS, {"seed": -1}, "seed: must be from 0"),
     ],
 )
@@ -82,14 +82,33 @@ def test_asking_for_no_prior_applies_everywhere():
     assert config(DISCRETE, prior="none", cond_noise=0).explore.prior is None
 
 
-def test_sweeps_expand_to_every_combination():
-    runs = expand(["noise=white,pink", "hidden=[8,8]"], ["0", "1"], {})
+def launch(**options):
+    return parse_settings(options.items(), table=OPTIONS | LAUNCH)
+
+
+@pytest.mark.parametrize(
+    "sweep", [["noise=white,pink", "hidden=[8,8]"], {"noise": ["white", "pink"], "hidden": [[8, 8]]}]
+)
+def test_sweeps_expand_to_every_combination(sweep):
+    runs = expand(launch(sweep=sweep, gamma=0.5, out="runs"), launch(seeds=[0, 1]))
     assert list(runs) == [f"noise={noise},hidden=8-8,seed={seed}" for noise in ("white", "pink") for seed in (0, 1)]
-    assert [setting.value for setting in runs["noise=pink,hidden=8-8,seed=1"].values()] == ["PINK", (8, 8), 1]
-    for sweeps, seeds, message in [
-        (["noise"], [], "OPTION=VALUE"),
-        ([], ["1", "1"], "twice"),
-        (["lr=5"], [], "most 1"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            expand(sweeps, seeds, {})
+    assert given_values(runs["noise=pink,hidden=8-8,seed=1"]) == {
+        "gamma": 0.5,
+        "noise": "PINK",
+        "hidden": (8, 8),
+        "seed": 1,
+    }
+
+
+def test_flags_win_over_a_files_sweep_and_the_reverse():
+    assert list(expand(launch(seeds="0 1"), launch(seed=5))) == [""]
+    assert list(expand(launch(seed=5), launch(seeds="0 1"))) == ["seed=0", "seed=1"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"sweep": "noise"}, "OPTION=VALUE"), ({"seeds": [1, 1]}, "twice"), ({"sweep": "lr=5"}, "learning_rate.*most 1")],
+)
+def test_bad_sweeps(options, message):
+    with pytest.raises(InputError, match=message):
+        expand({}, launch(**options))

@@ -59,7 +59,7 @@ def test_a_resumed_run_equals_one_left_alone_bit_for_bit(env, options, notices):
         assert resumed[key] == alone[key]
     assert rows("run") == rows("alone")
     assert event_steps("run") == [row["step"] for row in rows("run")] == list(range(32, 641, 32))
-    assert not [notice for notice in notices() if "step limit" not in notice]
+    assert not [notice for notice in notices() if "step limit" not in notice and "MuJoCo" not in notice]
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ def test_training_writes_nothing_and_leaves_global_state_alone(backend):
         )
 
     before = state()
-    train("Pendulum-v1", backend=backend, threads=2)
+    train("HalfCheetah-v5", backend=backend, threads=2, eval_step_limit=5)
     assert state() == before
     assert not list(Path().iterdir())
 
@@ -61,8 +61,9 @@ def test_a_runs_files_and_metrics():
 
 
 def test_keywords_win_over_a_config_file():
-    Path("c.yaml").write_text("gamma: 0.5\nlr: 1e-2")
+    Path("c.yaml").write_text("gamma: 0.5\nlr: 1e-2\nout: run")
     options = train(Walk, config="c.yaml", gamma=0.7).options
+    assert gambol.load("run").options == options
     assert (options["gamma"], options["learning_rate"]) == (0.7, 0.01)
     Path("c.yaml").write_text("Noise: pnik")
     with pytest.raises(InputError, match=r"c\.yaml: Noise: unknown noise 'PNIK'"):

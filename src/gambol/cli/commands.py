@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
-from gambol.config.options import OPTIONS
-from gambol.config.resolve import Setting, Settings, parse_value
+from gambol.config.options import LAUNCH, OPTIONS
+from gambol.config.resolve import Setting, Settings, given_values, parse_value
 from gambol.config.sweeps import expand
 from gambol.errors import GambolError, InputError
 from gambol.report.display import number
@@ -29,41 +29,41 @@ class Outcome(NamedTuple):
 
 
 def train(arguments: Namespace) -> Outcome:
-    flags = _settings(arguments)
-    settings = ({} if arguments.config is None else read_config_file(arguments.config)) | flags
-    runs = expand(arguments.sweep or (), arguments.seeds or (), flags) if arguments.sweep or arguments.seeds else None
-    jobs = _jobs(arguments, is_sweep=runs is not None)
+    flags, from_file = _settings(arguments), {} if arguments.config is None else read_config_file(arguments.config)
+    runs, given = expand(from_file, flags), given_values(from_file | flags)
+    is_sweep = "" not in runs
+    jobs = _jobs(from_file | flags if is_sweep else flags, is_sweep)
     with _importing():
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs import train as train_job
         from gambol.jobs.plan import Custom
         from gambol.runs.folder import numbered_folder
 
-    kind = "sweep" if runs else settings["algo"].value if "algo" in settings else OPTIONS["algo"].default
-    env, out = arguments.target, arguments.out
+    env, out = arguments.target, given.get("out")
+    kind = "sweep" if is_sweep else given.get("algo", OPTIONS["algo"].default)
     with numbered_folder(env, kind) if out is None else nullcontext(_folder(out)) as folder:
-        if not runs:
-            return _run_outcome(folder, train_job.train(env, settings, Custom(), folder, (), arguments.quiet).results)
-        naming = sweep_job.create_sweep(env, {name: settings | own for name, own in runs.items()}, folder)
+        if not is_sweep:
+            return _run_outcome(folder, train_job.train(env, runs[""], Custom(), folder, (), arguments.quiet).results)
+        naming = sweep_job.create_sweep(env, runs, folder)
         return _sweep_outcome(folder, sweep_job.run_sweep(folder, naming, jobs, arguments.quiet))
 
 
 def resume(arguments: Namespace) -> Outcome:
     settings, folder = _settings(arguments), _folder(arguments.target)
-    jobs = _jobs(arguments, is_sweep=folder.sweep.is_file())
+    jobs = _jobs(settings, is_sweep=folder.sweep.is_file())
     with _importing():
         from gambol.jobs import resume as resume_job
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs.plan import Custom
 
-    if folder.sweep.is_file():
-        flags = [] if arguments.env is None else ["--env", arguments.env]
-        for _, value, flag in arguments.given:
+    if not folder.sweep.is_file():
+        agent = resume_job.resume(folder, arguments.env, settings, Custom(), (), arguments.quiet)
+        return _run_outcome(folder, agent.results)
+    flags = [] if arguments.env is None else ["--env", arguments.env]
+    for name, value, flag in arguments.given:
+        if name != "jobs":
             flags += [flag, *(value if isinstance(value, list) else [value])]
-        return _sweep_outcome(folder, sweep_job.run_sweep(folder, flags, jobs, arguments.quiet))
-    return _run_outcome(
-        folder, resume_job.resume(folder, arguments.env, settings, Custom(), (), arguments.quiet).results
-    )
+    return _sweep_outcome(folder, sweep_job.run_sweep(folder, flags, jobs, arguments.quiet))
 
 
 def evaluate(arguments: Namespace) -> Outcome:
@@ -90,7 +90,7 @@ COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {"train": train, "resume":
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Importing torch makes a million lasting objects, and the collector would go through them again and again."""
+    """Importing torch makes very many lasting objects, and the collector would go through them again and again."""
     gc.disable()
     try:
         yield
@@ -103,7 +103,7 @@ def _given(arguments: Namespace) -> Settings:
     """Unparsed values. A flag that takes a list may be repeated."""
     given: Settings = {}
     for name, value, flag in arguments.given:
-        if name in given and name not in ("env_kwargs", "wrappers"):
+        if name in given and name not in ("env_kwargs", "wrappers", "sweep"):
             raise InputError(f"{flag}: {name} is given twice")
         given[name] = Setting(given[name].value + value if name in given else value, flag)
     return given
@@ -111,15 +111,15 @@ def _given(arguments: Namespace) -> Settings:
 
 def _settings(arguments: Namespace) -> Settings:
     return {
-        name: Setting(parse_value(OPTIONS[name].parse, value, flag), flag)
+        name: Setting(parse_value((OPTIONS | LAUNCH)[name].parse, value, flag), flag)
         for name, (value, flag) in _given(arguments).items()
     }
 
 
-def _jobs(arguments: Namespace, is_sweep: bool) -> int | None:
-    if arguments.jobs is not None and not is_sweep:
+def _jobs(settings: Settings, is_sweep: bool) -> int | None:
+    if "jobs" in settings and not is_sweep:
         raise InputError("--jobs applies only to a sweep, from --seeds or --sweep")
-    return parse_value(values.optional(values.whole(1, 4096)), arguments.jobs, "--jobs")
+    return given_values(settings).get("jobs")
 
 
 def _folder(name: str) -> "RunFolder":

@@ -1,17 +1,22 @@
 """Flags, derived from the options. Values stay text here, for the parsers that files and keywords share."""
 
 import argparse
-from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gambol.config import presets, values
 from gambol.config.evaluation import EvalOptions
-from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, OPTIONS, Option
+from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions, Option, options_of
 from gambol.errors import InputError, unknown_name
 from gambol.version import __version__
 
-_LISTS = {values.widths: "WIDTH", values.names: "NAME", values.keywords: "KEY=VALUE"}
+_LISTS = {
+    values.widths: "WIDTH",
+    values.names: "NAME",
+    values.keywords: "KEY=VALUE",
+    values.words: "SEED",
+    values.axes: "OPTION=A,B",
+}
 _ENV_HELP = "a Gymnasium id, MODULE:ID, or FILE.py:FACTORY"
 
 
@@ -31,9 +36,9 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _add_options(group: Any, options: Iterable[tuple[str, Option]], show_defaults: bool = True) -> None:
+def _add_options(group: Any, options: dict[str, Option], show_defaults: bool = True) -> None:
     defaults = presets.defaults("ppo", "none", continuous=True)
-    for name, option in options:
+    for name, option in options.items():
         default = defaults.get(name, option.default) if option is OPTIONS.get(name) else option.default
         common: dict[str, Any] = {"dest": name, "action": _Keep, "default": argparse.SUPPRESS}
         if option.parse is values.switch:
@@ -43,7 +48,11 @@ def _add_options(group: Any, options: Iterable[tuple[str, Option]], show_default
             continue
         shown = " ".join(map(str, default)) if isinstance(default, tuple | dict) else default
         suffix = f" (default: {shown})" if show_defaults and shown not in (None, "") else ""
-        common |= {"nargs": "*", "metavar": _LISTS[option.parse]} if option.parse in _LISTS else {"metavar": "X"}
+        common |= (
+            {"nargs": "*" if name == "wrappers" else "+", "metavar": _LISTS[option.parse]}
+            if option.parse in _LISTS
+            else {"metavar": "X"}
+        )
         group.add_argument(_flag(name), help=option.help + suffix, **common)
         for alias in (alias for alias, target in ALIASES.items() if target == name):
             group.add_argument(_flag(alias), help=argparse.SUPPRESS, **common)
@@ -71,33 +80,22 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     )
     main.add_argument("--version", action="version", version=f"gambol {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND", prog="gambol")
-    jobs = {"metavar": "N", "help": "runs of a sweep at a time; one per core if unset"}
 
     train = _command(commands, "train", "ENV", _ENV_HELP, "Train an agent.")
     train.epilog = "The defaults shown are PPO's. A2C and a task's preset change some; config.json holds those taken."
-    train.add_argument("--out", metavar="DIR", help="the run's folder; a new one under runs/ if unset")
     train.add_argument("--config", metavar="FILE", help="options in TOML, YAML or JSON; flags win over it")
-    many = train.add_argument_group("Many runs")
-    many.add_argument("--seeds", nargs="+", action="extend", metavar="SEED", help="one run for each")
-    many.add_argument("--sweep", nargs="+", action="extend", metavar="OPTION=A,B", help="one run for each combination")
-    many.add_argument("--jobs", **jobs)  # type: ignore[arg-type]
-    for group in GROUPS.values():
-        _add_options(train.add_argument_group(group.__doc__), _options_of(group))
+    for group in (LaunchOptions, *GROUPS.values()):
+        _add_options(train.add_argument_group(group.__doc__), options_of(group))
 
     resume = _command(
         commands, "resume", "RUN", "a run's folder, or a sweep's", "Go on with a run; --steps is its new total."
     )
-    resume.add_argument("--jobs", **jobs)  # type: ignore[arg-type]
-    _add_options(resume, ((name, OPTIONS[name]) for name in CHANGEABLE), show_defaults=False)
+    _add_options(resume, {name: (OPTIONS | LAUNCH)[name] for name in (*CHANGEABLE, "jobs")}, show_defaults=False)
 
     evaluate = _command(commands, "eval", "RUN", "a run's folder or a saved policy", "Measure a trained agent.")
     evaluate.add_argument("--checkpoint", default="latest", metavar="X", help="latest or best (default: latest)")
-    _add_options(evaluate, [*_options_of(EvalOptions), *((name, OPTIONS[name]) for name in ("wrappers", "device"))])
+    _add_options(evaluate, options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device")})
     return main, dict(commands.choices)
-
-
-def _options_of(group: Any) -> list[tuple[str, Option]]:
-    return [(entry.name, entry.metadata["option"]) for entry in fields(group)]
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:

@@ -1,11 +1,11 @@
 """The options of `gambol eval`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.options import OPTIONS, option
+from gambol.config.options import OPTIONS, option, options_of
 from gambol.config.resolve import parse_value
 from gambol.config.values import optional, switch, whole
 from gambol.errors import InputError
@@ -24,8 +24,8 @@ class EvalOptions:
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """None stands for an option that was not given."""
-        parsers = {entry.name: entry.metadata["option"].parse for entry in fields(cls)}
+        options = options_of(cls)
         given = {name: value for name, value in given.items() if value is not None}
         if "video_episodes" in given and "video" not in given:
             raise InputError("video_episodes has no effect without a video")
-        return cls(**{name: parse_value(parsers[name], value, name) for name, value in given.items()})
+        return cls(**{name: parse_value(options[name].parse, value, name) for name, value in given.items()})

@@ -108,7 +108,7 @@ class LearnOptions:
     ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
     vf_coef: float = option(0.5, real(0), "weight of the value loss", "critic")
     max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
-    use_gae: bool = option(True, switch, "estimate advantages by GAE, not from plain returns")
+    use_gae: bool = option(True, switch, "estimate advantages by GAE")
     use_critic: bool = option(True, switch, "learn a value function", "a2c")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
     action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
@@ -127,9 +127,21 @@ class WatchOptions:
         None, automatic(whole(1, MAX_STEPS)), "cuts an evaluation episode; 5000 or the env's longer limit if unset"
     )
     checkpoint_every: int | None = option(
-        None, automatic(whole(1, MAX_STEPS)), "steps between checkpoints; each tenth of the run and each minute if unset"
+        None,
+        automatic(whole(1, MAX_STEPS)),
+        "steps between checkpoints; each tenth of the run and each minute if unset",
     )
     log_every: int = option(1000, whole(1, MAX_STEPS), "least steps between rows of metrics")
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """Where runs go, and how many"""
+
+    out: str | None = option(None, optional(values.path), "the run's folder; a new one under runs/ if unset")
+    seeds: tuple[str, ...] = option((), values.words, "one run for each")
+    sweep: tuple[str, ...] = option((), values.axes, "one run for each combination")
+    jobs: int | None = option(None, automatic(whole(1, 4096)), "runs of a sweep at a time; one per core if unset")
 
 
 @dataclass(frozen=True)
@@ -164,10 +176,13 @@ class Config:
         return self.from_flat(self.flat() | changes)
 
 
+def options_of(group: Any) -> dict[str, Option]:
+    return {entry.name: entry.metadata["option"] for entry in fields(group)}
+
+
 GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config)}
-OPTIONS: dict[str, Option] = {
-    entry.name: entry.metadata["option"] for group in GROUPS.values() for entry in fields(group)
-}
+OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
+LAUNCH = options_of(LaunchOptions)  # flags and keys of a config file too, but no part of a run's config
 
 # What a resumed run may change: its length, where it runs, how it is watched, and how its env is reached.
 CHANGEABLE = (

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from gambol.config import presets
-from gambol.config.options import ALIASES, OPTIONS, Config
+from gambol.config.options import ALIASES, OPTIONS, Config, Option
 from gambol.errors import InputError, unknown_name
 
 
@@ -39,12 +40,14 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
 }
 
 
-def option_name(key: object) -> str:
+def option_name(key: object, table: Mapping[str, Option] = OPTIONS) -> str:
     """The option that a key means, in any letter case, with dashes or underscores."""
     name = "_".join(str(key).lower().replace("-", " ").split())
     name = ALIASES.get(name, name)
-    if name not in OPTIONS:
-        raise unknown_name("option", str(key), [*OPTIONS, *ALIASES])
+    if name == "env":
+        raise InputError("env is no option: name the env in the command, as in `gambol train Pendulum-v1`")
+    if name not in table:
+        raise unknown_name("option", str(key), [*table, *ALIASES])
     return name
 
 
@@ -55,15 +58,17 @@ def parse_value(parse: Callable[[Any], Any], value: Any, origin: str) -> Any:
         raise InputError(f"{origin}: {error}") from None
 
 
-def parse_settings(pairs: Iterable[tuple[Any, Any]], source: str = "") -> Settings:
+def parse_settings(
+    pairs: Iterable[tuple[Any, Any]], source: str = "", table: Mapping[str, Option] = OPTIONS
+) -> Settings:
     """Check keys and parse values. `source` names the file that they came from, if any."""
     settings: Settings = {}
     for key, value in pairs:
-        name = parse_value(option_name, key, source) if source else option_name(key)
+        name = parse_value(partial(option_name, table=table), key, source) if source else option_name(key, table)
         origin = f"{source}: {key}" if source else str(key)
         if name in settings:
             raise InputError(f"{origin}: {name} is given twice")
-        settings[name] = Setting(parse_value(OPTIONS[name].parse, value, origin), origin)
+        settings[name] = Setting(parse_value(table[name].parse, value, origin), origin)
     return settings
 
 

@@ -115,13 +115,27 @@ def automatic(parser: Parser) -> Parser:
     return lambda value: None if value is None or str(value).strip().lower() == "auto" else parser(value)
 
 
-def widths(value: Any) -> tuple[int, ...]:
-    """Layer widths, as a list or as text such as "64 64" or "64,64"."""
+def words(value: Any) -> tuple[str, ...]:
+    """A list of numbers, also written as text such as "64 64" or "64,64"."""
     items = value if isinstance(value, list | tuple) else [value]
-    words = [word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item))]
-    if not 1 <= len(words) <= 16:
-        raise ValueError(f"expected 1 to 16 layer widths, got {value!r}")
-    return tuple(whole(1, 8192)(word) for word in words)
+    if not (found := tuple(word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item)))):
+        raise ValueError("expected at least one number")
+    return found
+
+
+def widths(value: Any) -> tuple[int, ...]:
+    if len(found := words(value)) > 16:
+        raise ValueError(f"expected at most 16 layer widths, got {len(found)}")
+    return tuple(whole(1, 8192)(word) for word in found)
+
+
+def axes(value: Any) -> tuple[str, ...]:
+    """The OPTION=A,B items of a sweep, also written as a mapping of options to lists."""
+    if not isinstance(value, Mapping):
+        return names(value)
+    return tuple(
+        f"{key}={','.join(map(str, items)) if isinstance(items, list) else items}" for key, items in value.items()
+    )
 
 
 def names(value: Any) -> tuple[str, ...]:

@@ -1,11 +1,15 @@
 """Say what an env did wrong."""
 
+import importlib.util
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from gambol.errors import EnvError, GambolError, InputError, install_hint
+from gymnasium.envs.registration import EnvSpec
+
+from gambol.errors import EnvError, GambolError, InputError, install_hint, log
 
 _CURE = (
     "That is the old Gym API. Subclass gymnasium.Env, return (observation, info) from reset(seed=None, options=None) "
@@ -34,6 +38,26 @@ def making(name: str) -> Iterator[None]:
         if "MuJoCo is not installed" in str(error):
             raise InputError(f"{name} needs MuJoCo; {install_hint('mujoco')}") from error
         raise InputError(f"cannot make {name}: {describe_exception(error)}") from error
+
+
+@contextmanager
+def mujoco_warnings_as_notices(spec: EnvSpec) -> Iterator[None]:
+    """MuJoCo would print a model's warnings for every copy, and leave a MUJOCO_LOG.TXT in the working folder."""
+    if "mujoco" not in str(spec.entry_point) or importlib.util.find_spec("mujoco") is None:
+        yield
+        return
+    mujoco = importlib.import_module("mujoco")
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(before or _say_once)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)
+
+
+@cache
+def _say_once(warning: str) -> None:
+    log.warning(f"MuJoCo: {warning}")
 
 
 def call_failed(name: str, call: str, where: str, error: Exception) -> GambolError:

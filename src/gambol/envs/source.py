@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from gambol.config import values
 from gambol.config.resolve import parse_value
 from gambol.envs import imports
-from gambol.envs.faults import making, old_api
+from gambol.envs.faults import making, mujoco_warnings_as_notices, old_api
 from gambol.errors import InputError, unknown_name
 
 AnyEnv = gymnasium.Env | VectorEnv
@@ -61,7 +61,8 @@ class EnvSource:
         """One env, or whatever vector env a factory gives. A factory with a `num_envs` argument is passed `envs`."""
         with making(self.name):
             if self.spec is not None:
-                env = gymnasium.make(self.spec, **self.kwargs)
+                with mujoco_warnings_as_notices(self.spec):
+                    env = gymnasium.make(self.spec, **self.kwargs)
             elif self.is_instance:
                 env = self.target
             else:

@@ -54,16 +54,18 @@ class EnvSupply:
         """How many envs there are, if that is already decided."""
         return self.vector_size or (1 if self.source.is_instance else None)
 
-    def for_training(self, options: EnvOptions, steps: int) -> EnvBatch:
-        count, cap = options.envs, options.replay_cap
-        if self.fixed_count not in (None, count):
-            self.close()  # it was made before the preset was known; its maker may take the number
-            if self.source.is_instance or getattr(self._keep(count), "num_envs", 1) != count:
-                raise InputError(
-                    f"envs is {count}, but {self.name} gives {self.fixed_count}. Give a function that makes one env."
-                )
-        if self.fixed_count is not None and options.vector in ("subprocess", "sync" if self.vector_size else None):
+    def check(self, options: EnvOptions) -> None:
+        if self.fixed_count not in (None, options.envs):
+            raise InputError(
+                f"envs is {options.envs}, but {self.name} gives {self.fixed_count}. Give a function that makes one env."
+            )
+        is_ready = self.fixed_count is not None
+        if (is_ready and options.vector == "subprocess") or (self.vector_size and options.vector == "sync"):
             raise InputError(f"--vector {options.vector} cannot apply to {self.name}, which is made ready to step")
+
+    def for_training(self, options: EnvOptions, steps: int) -> EnvBatch:
+        self.check(options)
+        count, cap = options.envs, options.replay_cap
         if options.vector == "subprocess":
             self.close()
             processes = min(count, options.env_processes or usable_cores())
@@ -76,23 +78,19 @@ class EnvSupply:
     def for_evaluation(self, episodes: int) -> EnvBatch:
         return self._batch(self.fixed_count or min(episodes, MAX_EVALUATION_ENVS), one_episode=True)
 
-    def take(self, envs: int = 1) -> AnyEnv:
+    def _take(self, envs: int = 1) -> AnyEnv:
         env, self._spare = self._spare, None
         return env if env is not None else self._make(envs)
 
     def close(self) -> None:
         if self._spare is not None and not self.source.is_instance:
-            self.take().close()
+            self._take().close()
 
     def _make(self, envs: int) -> AnyEnv:
         return self.source.make_native(envs) if self._native else self.source.make(envs)
 
-    def _keep(self, envs: int = 1) -> AnyEnv:
-        self._spare = self.take(envs)
-        return self._spare
-
     def _batch(self, count: int, **settings: Any) -> EnvBatch:
-        first, owns = self.take(count), not self.source.is_instance
+        first, owns = self._take(count), not self.source.is_instance
         if isinstance(first, VectorEnv):
             return VectorEnvs(first, self.name, owns=owns)
         others = [cast(gymnasium.Env, self.source.make()) for _ in range(count - 1)]
@@ -104,7 +102,7 @@ class EnvSupply:
         is_simulator = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
-        env = cast(gymnasium.Env, self._keep())
+        env = self._spare = cast(gymnasium.Env, self._take())
         env.reset(seed=0)
         action, durations = env.action_space.sample(), []
         for _ in range(21):

@@ -11,7 +11,7 @@ import gymnasium
 from gambol.envs.faults import making
 from gambol.envs.local import LocalEnvs
 from gambol.envs.source import EnvSource
-from gambol.errors import GambolError
+from gambol.errors import GambolError, log
 
 
 def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
@@ -23,6 +23,7 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, and the trainer must save first
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log.disabled = True  # the trainer has made the same env, and has given its notices
     os.dup2(2, 1)  # what an env prints must not enter the replies
     with suppress(EOFError, BrokenPipeError), replies:
         try:

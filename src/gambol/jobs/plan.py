@@ -70,6 +70,7 @@ class Plan:
     def check(self) -> None:
         """Refuse whatever building the run would refuse."""
         config, policy = self.config, self.make_first_policy()
+        self.supply.check(config.env)
         check_rollout_size(policy, config.env.envs, config.learn.n_steps)
         check_backend(config.run.backend, policy.to(checked_device(config.run.device)))
         self.make_noise(config.env.envs, policy, "noise")

@@ -1,10 +1,11 @@
 """Turn Ctrl-C and SIGTERM into a request that a loop can honour at a safe point."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _SAME_REQUEST_SECONDS = 0.5  # tools such as `timeout` signal a process and then its group
 
@@ -21,6 +22,9 @@ class StopRequest:
     def _receive(self, number: int, _frame: object) -> None:
         if self._first is None:
             self._first = time.monotonic()
+            if number == signal.SIGINT:
+                with suppress(OSError):  # not through sys.stderr, whose write this may have interrupted
+                    os.write(2, b"\nSaving after this update. Ctrl-C again quits at once.\n")
         elif number == signal.SIGINT and time.monotonic() - self._first > _SAME_REQUEST_SECONDS:
             raise KeyboardInterrupt
 

@@ -63,7 +63,8 @@ def run(
         except (KeyboardInterrupt, GambolError) as error:
             if recorder is None or isinstance(error, InputError):
                 raise
-            how = f"Go on from step {max(0, recorder.saved_step):,} with: {_resume_command(trainer.plan, recorder.folder)}"
+            command = _resume_command(trainer.plan, recorder.folder)
+            how = f"Go on from step {max(0, recorder.saved_step):,} with: {command}"
             if isinstance(error, KeyboardInterrupt):
                 raise Interrupted(f"Stopped{' and saved' * (recorder.saved_step == trainer.step)}. {how}") from None
             raise type(error)(f"{error}\nThe last checkpoint is whole. {how}") from error.__cause__

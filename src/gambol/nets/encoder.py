@@ -70,7 +70,7 @@ class VectorEncoder(nn.Module):
         old_mean, old_variance = self.mean.cpu().double().numpy(), self.variance.cpu().double().numpy()
         mean, variance = merge_moments(int(self.count), old_mean, old_variance, features.cpu().numpy())
         mean, variance = np.where(self._numeric, mean, 0.0), np.where(self._numeric, variance, 1.0)
-        self.mean.copy_(torch.from_numpy(mean))
-        self.variance.copy_(torch.from_numpy(variance))
-        self.scale.copy_(torch.from_numpy((variance + _VARIANCE_FLOOR) ** -0.5))
+        scale = (variance + _VARIANCE_FLOOR) ** -0.5
+        for buffer, moments in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
+            buffer.copy_(torch.from_numpy(moments.astype(np.float32)))
         self.count += len(features)

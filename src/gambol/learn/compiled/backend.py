@@ -18,6 +18,7 @@ from gambol.nets.encoder import CLIP
 from gambol.nets.tensors import to_tensors
 from gambol.policy.network import Policy, State
 from gambol.spaces.observations import Observations
+from gambol.storage import writing
 
 
 class CompiledBackend:
@@ -65,8 +66,9 @@ class CompiledBackend:
                 self._call_on_zeros()
         else:
             log.warning("Compiling the training kernels. This takes about 20 seconds, once.")
-            self._call_on_zeros()
-            marker.touch()
+            with writing(marker.parent):
+                self._call_on_zeros()
+                marker.touch()
 
     def _call_on_zeros(self) -> None:
         policy, count = self._policy, 3
