@@ -2,22 +2,22 @@
 
 from harness import Benchmark, Case, mean
 
-TASKS = {"MountainCarContinuous-v0": 50_000, "Pendulum-v1": 150_000, "Hopper-v5": 100_000, "HalfCheetah-v5": 150_000}
+TASKS = {"MountainCarContinuous-v0": 50_000, "Pendulum-v1": 100_000, "Hopper-v5": 80_000, "HalfCheetah-v5": 120_000}
 # (noise, prior, cond_noise). The slower MuJoCo tasks take only the first list.
 EVERYWHERE = [
     ("WHITE", None, 0),
     ("COLOR_0.25", None, 0),
     ("COLOR_0.5", None, 0),
     ("PINK", None, 0),
-    ("WHITE", "RBF_1", 0),
-    ("WHITE", "SE_0.7_0.1", 0.15),
+    ("WHITE", "SE_0.25_1", 0),
     ("WHITE", "BROWN_0.05", 0),
 ]
 CLASSIC_ONLY = [
     *((noise, None, 0) for noise in ("SHORTPINK", "PERLIN", "SYNCPERLIN", "HARMONICPERLIN")),
     *((noise, None, 0) for noise in ("DIRTYPERLIN", "RAYLEIGHPERLIN", "SDE")),
     ("WHITE", "PINK", 0),
-    ("COLOR_0.5", "RBF_1", 0),
+    ("WHITE", "RBF_1", 0),
+    ("WHITE", "RBF_0.1", 0.3),
 ]
 
 if __name__ == "__main__":
@@ -30,7 +30,9 @@ if __name__ == "__main__":
             for task, steps in TASKS.items()
             if "v5" not in task or (noise, prior, cond_noise) in EVERYWHERE
         ]
-        cells = [f"{mean(runs):.0f} / {mean(runs, 'jitter'):.3f}" for runs in benchmark.run(cases, range(10, 15)).values()]
+        cells = [
+            f"{mean(runs):.0f} / {mean(runs, 'jitter'):.3f}" for runs in benchmark.run(cases, range(10, 15)).values()
+        ]
         shown = f"`{prior}`" + f", {cond_noise}" * bool(cond_noise) if prior else ""
         print(f"| `{noise}` | {shown} |", " | ".join(cells + [""] * (len(TASKS) - len(cells))), "|", flush=True)
     benchmark.finish()

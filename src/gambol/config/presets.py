@@ -10,8 +10,34 @@ ALGORITHMS: dict[str, Values] = {
     "ppo": {},
     "a2c": {"n_steps": 16, "learning_rate": 1e-3, "gae_lambda": 1.0, "max_grad_norm": 40.0},
 }
-CONTINUOUS: Values = {}
-PRESETS: dict[str, dict[str, Values]] = {"ppo": {}, "a2c": {}}
+CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # from the table in docs/benchmarks.md
+
+_FALLING: Values = {"learning_rate": 1e-3, "lr_schedule": "linear"}
+
+# No preset has a prior: it gives `predict` a state to carry, which a user should ask for.
+PRESETS: dict[str, dict[str, Values]] = {
+    "ppo": {
+        "CartPole-v1": {"steps": 100_000, "gamma": 0.98, "batch_size": 256},
+        "Acrobot-v1": {"steps": 200_000},
+        "MountainCar-v0": {"steps": 200_000, "noise": "PINK", **_FALLING},
+        "MountainCarContinuous-v0": {"steps": 50_000, "noise": "PINK", "n_steps": 64, "gamma": 0.999},
+        "Pendulum-v1": {"steps": 100_000, "gamma": 0.95, **_FALLING},
+        # With a wide σ the cheetah mostly learns to slide on its back.
+        "HalfCheetah-v5": {
+            "steps": 200_000,
+            "noise": "WHITE",
+            "init_std": 0.15,
+            "gamma": 0.95,
+            "gae_lambda": 0.9,
+            "batch_size": 256,
+            **_FALLING,
+        },
+    },
+    "a2c": {
+        "CartPole-v1": {"steps": 300_000, "n_steps": 32, "learning_rate": 2e-3, "lr_schedule": "linear"},
+        "MountainCarContinuous-v0": {"steps": 100_000, "noise": "PINK", "n_steps": 64},
+    },
+}
 
 
 def choose(wanted: str, env_name: str, algo: str) -> str:
