@@ -15,7 +15,7 @@ import numpy as np
 from gambol.envs.batch import EnvStep, join_observations
 from gambol.envs.local import LocalEnvs
 from gambol.envs.source import EnvSource
-from gambol.envs.worker import make_envs
+from gambol.envs.worker import make_envs, receive
 from gambol.errors import EnvError, InputError
 from gambol.spaces.observations import Observations
 from gambol.storage import Tree
@@ -45,7 +45,7 @@ class _Worker:
 
     def receive(self) -> Any:
         try:
-            reply = pickle.load(self._replies)  # written by our own child
+            reply = receive(self._replies)
         except (EOFError, pickle.UnpicklingError):
             raise EnvError(f"a process that steps {self._name} died, with status {self._process.wait()}") from None
         if isinstance(reply, Exception):

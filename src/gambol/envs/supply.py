@@ -20,7 +20,7 @@ from gambol.errors import InputError
 MAX_EVALUATION_ENVS = 10
 CORES_VARIABLE = "GAMBOL_CORES"  # a sweep tells each run its share through it
 # A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
-_SHARED_ROUND_SECONDS = 300e-6
+_SHARED_ROUND_SECONDS = 400e-6
 _SHARED_RUN_SECONDS = 3.0
 
 

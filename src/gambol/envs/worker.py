@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import select
 import signal
+import time
 from contextlib import closing, suppress
 from typing import Any, BinaryIO, cast
 
@@ -13,10 +15,24 @@ from gambol.envs.local import LocalEnvs
 from gambol.envs.source import EnvSource
 from gambol.errors import GambolError, log
 
+_SPIN_SECONDS = 1e-3
+
 
 def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
     envs = [cast(gymnasium.Env, source.make()) for _ in range(share.start, share.stop)]
     return LocalEnvs(envs, source.name, replay_cap=replay_cap, first_index=share.start)
+
+
+def receive(pipe: BinaryIO) -> Any:
+    """The next message from our own parent or child. Waking a sleeping core can take as long as a round of
+    steps, so this looks for the message for a moment before it blocks.
+    """
+    if os.name == "posix":
+        poller, deadline = select.poll(), time.perf_counter() + _SPIN_SECONDS
+        poller.register(pipe, select.POLLIN)
+        while not poller.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+    return pickle.load(pipe)
 
 
 def serve() -> None:
@@ -33,13 +49,13 @@ def serve() -> None:
 
 
 def _answer(requests: BinaryIO, replies: BinaryIO) -> None:
-    recipe = pickle.load(requests)  # written by our own parent
+    recipe = receive(requests)
     with making("the env in another process"):
         envs = make_envs(*pickle.loads(recipe))
     with closing(envs):
         _send(replies, None)
         while True:
-            method, arguments = pickle.load(requests)
+            method, arguments = receive(requests)
             _send(replies, getattr(envs, method)(*arguments))
 
 
