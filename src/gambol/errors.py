@@ -10,6 +10,7 @@ __all__ = ["EnvError", "GambolError", "InputError", "Interrupted"]
 
 # Notices are this logger's warnings: things that a user should know, and that stop nothing.
 log = logging.getLogger("gambol")
+NOTICE = "note: "  # how the command starts one
 
 
 class GambolError(Exception):
@@ -22,6 +23,10 @@ class InputError(GambolError, ValueError):
 
 class EnvError(GambolError, RuntimeError):
     """An env raised, or returned something that cannot be learnt from."""
+
+
+class DivergedError(GambolError):
+    """The weights are no longer finite. Resuming would only repeat that."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -168,10 +168,13 @@ def test_an_interrupted_sweep_resumes():
         *flags(**options, seeds=[0, 1], jobs=1, out="sweep"),
     ]
     with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as process:
-        wait_for(Path("sweep/seed=0/checkpoints/latest.safetensors").exists)
+        wait_for(Path("sweep/seed=0/checkpoints/previous.safetensors").exists)
         process.send_signal(signal.SIGINT)
         assert "gambol resume sweep" in process.communicate()[1]
     assert (process.returncode, Path("sweep/seed=1/checkpoints").exists()) == (130, False)
-    runs = json.loads(command("resume", "sweep", "--json").stdout)["runs"]
+    Path("sweep/seed=0/checkpoints/latest.safetensors").write_bytes(b"damaged")
+    resumed = command("resume", "sweep", "--json")
+    assert re.search("note: seed=0: .*Falling back", resumed.stderr)
+    runs = json.loads(resumed.stdout)["runs"]
     alone = [train("CartPole-v1", seed=seed, **options).results["weights_sha256"] for seed in (0, 1)]
     assert [run["weights_sha256"] for run in runs] == alone

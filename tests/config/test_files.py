@@ -110,3 +110,8 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(name, position, rem
     content = FILES[name].encode()
     with contextlib.suppress(InputError):
         assert isinstance(read(name, content[:position] + inserted + content[position + removed :]), dict)
+
+
+def test_yaml_keeps_the_types_of_an_envs_arguments():
+    content = "env_kwargs: {rewards: {0: 1.5}, mode: none, name: 'none'}"
+    assert read("a.yaml", content)["env_kwargs"] == {"rewards": {0: 1.5}, "mode": None, "name": "none"}

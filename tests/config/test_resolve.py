@@ -42,7 +42,7 @@ def test_defaults_and_presets_pass_the_checks_that_users_values_pass():
 
 
 def test_a_config_survives_json():
-    original = config(hidden=[3], prior="BROWN", env_kwargs={"goal": (1, 2), "rows": [[1], {"a": None}]})
+    original = config(hidden=[3], prior="BROWN", env_kwargs={"goal": (1, 2), "rows": [[1], {"a": None}, {(0, 1): 2}]})
     assert config_from_json(json.loads(json.dumps(original.to_json())), "config.json") == original
 
 
@@ -112,3 +112,14 @@ def test_flags_win_over_a_files_sweep_and_the_reverse():
 def test_bad_sweeps(options, message):
     with pytest.raises(InputError, match=message):
         expand({}, launch(**options))
+
+
+def test_env_arguments_from_a_file_flags_and_a_sweep_are_merged():
+    runs = expand(launch(env_kwargs={"a": 1, "b": 1}), launch(env_kwargs=["b=2"], sweep="env_kwargs=c=3"))
+    assert runs["env_kwargs=c-3"]["env_kwargs"].value == {"a": 1, "b": 2, "c": 3}
+
+
+def test_an_option_goes_to_the_runs_of_a_sweep_that_it_applies_to():
+    runs = expand({}, launch(sweep=["prior=none,RBF_0.1", "algo=a2c,ppo"], cond_noise=0.3, n_epochs=2))
+    configs = [resolve(settings, CONTINUOUS) for settings in runs.values()]
+    assert [(c.explore.cond_noise, c.learn.n_epochs) for c in configs] == [(0, 10), (0, 2), (0.3, 10), (0.3, 2)]

@@ -7,7 +7,7 @@ from helpers import TOYS, train
 from toy_envs import Counter, OldGym, Scaled
 
 import gambol
-from gambol.errors import InputError
+from gambol.errors import EnvError, InputError
 
 LOCAL = """
 import pathlib, gymnasium
@@ -87,3 +87,24 @@ def test_bad_envs_are_refused_before_anything_is_written(env, options, message, 
     with pytest.raises(InputError, match=message):
         train(env, out="run", **options)
     assert not Path("run").exists()
+
+
+def test_an_id_that_a_file_registers_reaches_other_processes():
+    Path("own.py").write_text(
+        "import gymnasium, toy_envs\nclass Own(toy_envs.Counter): ...\ngymnasium.register('Own-v0', Own)"
+    )
+    assert train("own.py:Own-v0", vector="subprocess", env_processes=1).results["return_mean"] == 3
+
+
+def test_stored_arguments_follow_a_moved_file_but_not_another():
+    Path("moved").mkdir()
+    for path in ("a.py", "moved/a.py", "b.py"):
+        Path(path).write_text("from toy_envs import Counter as make")
+    agent = train("a.py:make", env_kwargs={"length": 9})
+    assert [gambol.evaluate(agent, f"{path}:make")["return_mean"] for path in ("moved/a.py", "b.py")] == [9, 3]
+
+
+def test_an_argument_that_fails_only_in_step_is_reported_as_the_envs_fault(monkeypatch):
+    monkeypatch.setenv("GAMBOL_CORES", "2")
+    with pytest.raises(EnvError, match="step raised TypeError"):
+        train("Pendulum-v1", env_kwargs={"g": "9.81"})

@@ -4,10 +4,11 @@ import os
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import crash_at, rows, stop_at, train
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
-from toy_envs import Walk
+from toy_envs import Counter, Walk
 
 import gambol
 from gambol.errors import GambolError, InputError
@@ -182,3 +183,43 @@ def test_what_defines_a_run_cannot_change():
     config.write_text(config.read_text().replace('"envs": 2', '"envs": 3'))
     with pytest.raises(InputError, match=r"edited.*envs"):
         resume()
+
+
+class IgnoresItsSeed(Counter):
+    def reset(self, *, seed=None, options=None):
+        self.count[:] = 0
+        return self.observe(), {}
+
+
+class OwnGenerator(Counter):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.rng.normal(), *rest
+
+
+@pytest.mark.parametrize("length", [16, 23, 999])  # at the checkpoint: an episode's start, its middle, the first one
+@pytest.mark.parametrize("kind", [IgnoresItsSeed, OwnGenerator])
+def test_envs_that_do_not_use_np_random_resume_exactly(kind, length, notices):
+    crash(env := partial(kind, length))
+    assert resume(env).results["weights_sha256"] == train(env, **LONG).results["weights_sha256"]
+    assert not notices()
+
+
+def test_a_ready_env_gets_the_runs_wrappers_again():
+    options = {"wrappers": ["TimeLimit:max_episode_steps=7"], "envs": 1, "eval_every": 0}
+    crash(Counter(99), **options)
+    resumed = resume(Counter(99))
+    assert resumed.results["weights_sha256"] == train(Counter(99), **LONG | options).results["weights_sha256"]
+    assert gambol.evaluate(resumed, Counter(99))["return_mean"] == 7
+
+
+def test_a_changed_env_is_announced_and_earns_its_own_best(notices):
+    crash(Counter, env_kwargs={"length": 8})
+    resume(Counter, env_kwargs={"length": 2})
+    assert "env_kwargs from {'length': 8} to {'length': 2}" in notices()[0]
+    assert gambol.load("run", checkpoint="best").options["env_kwargs"] == {"length": 2}

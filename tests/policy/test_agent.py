@@ -163,3 +163,20 @@ def test_the_samples_of_format_1_still_open():
         np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
     assert gambol.load("sweep/seed=0", checkpoint="best").steps == 64
     assert gambol.resume("sweep/seed=0", steps=96, quiet=True).results["resumed_from"] == 64
+
+
+def test_changing_the_batch_size_does_not_replay_the_noise():
+    agent = train("Pendulum-v1", init_std=0.1)
+    firsts = [np.ravel(agent.predict(np.zeros(shape), deterministic=False)[0])[0] for shape in [3, (2, 3)] * 3]
+    assert len(set(firsts)) == 6
+
+
+def test_a_policy_is_not_saved_where_a_run_would_hide_it():
+    with pytest.raises(InputError, match="holds a run"):
+        train(Walk, out="run").save("run")
+
+
+def test_fine_tuning_refuses_another_custom_kernel():
+    train(Walk, prior=lambda s, t: 0.9 ** abs(s - t)).save("policy")
+    with pytest.raises(InputError, match="prior differs"):
+        train(Walk, init="policy", prior=lambda s, t: 0.5 ** abs(s - t))

@@ -117,3 +117,11 @@ def test_text_is_left_out_with_one_notice(notices):
 def test_what_cannot_be_learnt_is_refused(arguments, options, message):
     with pytest.raises(InputError, match=message):
         train(lambda: AnySpaces(**arguments), **options)
+
+
+@pytest.mark.parametrize("value", [0.5, 300, -1])
+def test_an_observation_that_its_whole_number_dtype_would_mangle_is_refused(value):
+    layout = ObservationLayout(Box(0, 255, (1,), np.uint8))
+    assert layout.stack([[7.0]])["observation"].tolist() == [[7]]
+    with pytest.raises(InputError, match=f"holds {value}, but its space is of uint8"):
+        layout.stack([[value]])

@@ -1,6 +1,7 @@
 """The `gambol` command: parse, run, print, and choose the exit status."""
 
 import json
+import logging
 import os
 import signal
 import sys
@@ -10,14 +11,15 @@ from contextlib import contextmanager, nullcontext
 
 from gambol.cli.commands import COMMANDS
 from gambol.cli.parser import parse_arguments
-from gambol.errors import GambolError, InputError, printable
+from gambol.errors import NOTICE, GambolError, InputError, log, printable
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    show_traceback = False
+    notices, show_traceback = _Notices(), False
+    log.addHandler(notices)
     try:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
         show_traceback = arguments.traceback
@@ -34,7 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         print(printable(str(interruption)) or "Stopped.", file=sys.stderr)
         return 130
+    finally:
+        log.removeHandler(notices)
     return 0
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(NOTICE + record.getMessage(), file=sys.stderr, flush=True)  # the live display swaps sys.stderr
 
 
 @contextmanager

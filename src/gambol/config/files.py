@@ -124,12 +124,17 @@ def _read_yaml(content: str) -> Any:
                 raise ValueError(f"the YAML tag {node.tag} is not read")
             return node.value
         if isinstance(node, Mapping):
-            return {str(key): plain(value, (*keys, str(key))) for key, value in node.items()}
+            return {
+                str(key) if len(keys) < 2 else plain(key): plain(value, (*keys, str(key)))
+                for key, value in node.items()
+            }
         if isinstance(node, list):
             return [plain(item, keys) for item in node]
         if type(node) is str:  # unquoted, so `no` is a switch, as in YAML 1.1
             if len(keys) > 1:  # an env's argument, which no parser will check
                 parse_value(values.refuse_decimal_comma, node, ": ".join(keys))
+                if node.lower() in values.NONE_WORDS:
+                    return None
             return values.TRUTH_WORDS.get(node.lower(), node)
         if isinstance(node, ScalarBoolean):
             return bool(node)

@@ -3,10 +3,11 @@
 import itertools
 import math
 import re
+from typing import Any
 
 from gambol.config import values
 from gambol.config.options import OPTIONS
-from gambol.config.resolve import Setting, Settings, option_name, parse_value
+from gambol.config.resolve import Setting, Settings, given_values, option_name, parse_value
 from gambol.errors import InputError
 
 MAX_RUNS = 10_000
@@ -14,7 +15,7 @@ MAX_RUNS = 10_000
 
 def expand(from_file: Settings, flags: Settings) -> dict[str, Settings]:
     """Each run's settings by the name of its folder, such as "noise=pink,seed=1". A lone run's name is empty."""
-    settings = from_file | flags
+    settings = _overlay(from_file, flags)
     common = {name: setting for name, setting in settings.items() if name in OPTIONS}
     listed = [("sweep", sweep) for sweep in settings["sweep"].value] if "sweep" in settings else []
     if "seeds" in settings:
@@ -25,9 +26,10 @@ def expand(from_file: Settings, flags: Settings) -> dict[str, Settings]:
         if not equals:
             raise InputError(f"{origin}: expected OPTION=VALUE,VALUE, as in noise=white,pink, got {sweep!r}")
         name = parse_value(option_name, key, origin)
-        if name in flags and kind not in flags:
+        merges = name == "env_kwargs"
+        if name in flags and kind not in flags and not merges:
             continue  # a flag wins over a file's sweep
-        if name in axes or name in (flags if kind in flags else from_file):
+        if name in axes or (name in (flags if kind in flags else from_file) and not merges):
             raise InputError(f"{origin}: {name} is given twice")
         axes[name] = {}
         for word in values.split_at_commas(listing):
@@ -38,7 +40,25 @@ def expand(from_file: Settings, flags: Settings) -> dict[str, Settings]:
             axes[name][f"{name}={label}"] = setting
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"the sweep has {count:_} runs; the limit is {MAX_RUNS:_}")
-    return {
-        ",".join(labels): common | {name: axes[name][label] for name, label in zip(axes, labels, strict=True)}
-        for labels in itertools.product(*axes.values())
-    }
+    runs = {}
+    for labels in itertools.product(*axes.values()):
+        own = {name: axes[name][label] for name, label in zip(axes, labels, strict=True)}
+        runs[",".join(labels)] = _overlay(_without_unneeded(common, given_values(own)), own)
+    return runs
+
+
+def _overlay(under: Settings, over: Settings) -> Settings:
+    """The env's arguments are replaced one by one."""
+    settings = under | over
+    if "env_kwargs" in under and "env_kwargs" in over:
+        settings["env_kwargs"] = Setting(
+            under["env_kwargs"].value | over["env_kwargs"].value, over["env_kwargs"].origin
+        )
+    return settings
+
+
+def _without_unneeded(common: Settings, swept: dict[str, Any]) -> Settings:
+    """In a sweep over priors or algorithms, an option goes only to the runs that it applies to."""
+    unmet = {"prior"} if swept.get("prior", "") is None else set()
+    unmet |= {"ppo", "a2c"} - {swept["algo"]} if "algo" in swept else set()
+    return {name: setting for name, setting in common.items() if OPTIONS[name].needs not in unmet}

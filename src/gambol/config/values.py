@@ -18,7 +18,7 @@ Parser = Callable[[Any], Any]
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")
 _SUFFIXES = {"k": 10**3, "m": 10**6}
-_TUPLE = "__tuple__"
+_TUPLE, _PAIRS = "__tuple__", "__pairs__"
 
 
 def _decimal(value: Any) -> Decimal:
@@ -191,7 +191,7 @@ def keywords(value: Any) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> Any:
-    """Make an env's argument storable. Tuples are tagged, so that a resumed env gets tuples again."""
+    """Make an env's argument storable. Tuples, and keys that are not text, are tagged so that they come back."""
     if value is None or isinstance(value, bool | str):
         return value
     if isinstance(value, numbers.Integral):
@@ -205,6 +205,8 @@ def to_json(value: Any) -> Any:
         return {_TUPLE: items} if isinstance(value, tuple) else items
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, Mapping):
+        return {_PAIRS: [[to_json(key), to_json(item)] for key, item in value.items()]}
     raise ValueError(f"{value!r} cannot be stored as JSON; pass it inside a function that makes the env")
 
 
@@ -212,5 +214,7 @@ def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         if isinstance(items := value.get(_TUPLE), Iterable):
             return tuple(from_json(item) for item in items)
+        if isinstance(pairs := value.get(_PAIRS), Iterable):
+            return {from_json(key): from_json(item) for key, item in pairs}
         return {key: from_json(item) for key, item in value.items()}
     return [from_json(item) for item in value] if isinstance(value, list) else value

@@ -56,7 +56,7 @@ class LocalEnvs:
             rewards.append(reward)
             if terminated or truncated:
                 success = read_success(info)
-                flags = bool(terminated), bool(truncated), None if success is None else bool(success)
+                flags = bool(terminated), bool(truncated), None if success is None else bool(np.all(success))
                 endings.append(Ending(env.index, self._observe([env]), env.total_reward, env.length, *flags))
                 if self._one_episode:
                     self._idle.add(env.index)

@@ -72,7 +72,7 @@ class ProcessEnvs:
         bounds = np.linspace(0, count, processes + 1).astype(int).tolist()
         self._shares = [slice(start, stop) for start, stop in pairwise(bounds)]
         try:
-            recipes = [cloudpickle.dumps((source, part, replay_cap)) for part in self._shares[share:]]
+            recipes = [cloudpickle.dumps((source.portable(), part, replay_cap)) for part in self._shares[share:]]
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(f"cannot send {source.name} to another process ({error}); use --vector sync") from error
         self._workers: list[_Worker] = []

@@ -18,6 +18,7 @@ class ReplayableEnv:
 
     def __init__(self, env: gymnasium.Env, name: str, index: int, cap: int) -> None:
         self.env, self.name, self.index, self._cap = env, name, index, cap
+        self._inner = env.unwrapped
         self.observation: Any = None
         self.total_reward, self.length = 0.0, 0
         self._start: Tree = {}
@@ -28,7 +29,7 @@ class ReplayableEnv:
         return f"env {self.index}, step {self.length} of its episode"
 
     def reset(self, seed: int | None = None) -> None:
-        self._start = {"seed": seed} if seed is not None else {"random_state": self._random_state()}
+        self._start = {"seed": seed} if seed is not None else {"random_at_reset": self._random_states()}
         self.total_reward, self.length, self._rows = 0.0, 0, []
         try:
             self.observation = reset_observation(self.name, self.env.reset(seed=seed))
@@ -56,7 +57,8 @@ class ReplayableEnv:
     def snapshot(self, observations: ObservationLayout) -> Tree:
         if self.length > self._cap or not self._cap:
             return {"lost": f"its episode is past --replay-cap ({self._cap:,} steps)"}
-        return self._start | {"actions": np.array(self._rows, np.float32), "outcome": self._outcome(observations)}
+        since = {"actions": np.array(self._rows, np.float32), "random_now": self._random_states()}
+        return self._start | since | {"outcome": self._outcome(observations)}
 
     def restore(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> str | None:
         """Replay the episode. If that fails, start a new one and return why."""
@@ -69,22 +71,30 @@ class ReplayableEnv:
 
     def _replay(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> bool:
         self.reset(snapshot.get("seed", seed))
-        if "random_state" in snapshot:
-            try:
-                self.env.np_random.bit_generator.state = snapshot["random_state"]
-            except (AttributeError, TypeError, ValueError):
-                return False
+        if "random_at_reset" in snapshot:
+            self._set_random_states(snapshot["random_at_reset"])
             self.reset()
         rows = snapshot["actions"].reshape(-1, actions.width)
         for action, row in zip(actions.to_list(rows), rows, strict=True):
             _, terminated, truncated, _ = self.step(action, row)
             if terminated or truncated:
                 return False
+        self._set_random_states(snapshot["random_now"])
         return self._outcome(observations) == snapshot["outcome"]
 
-    def _random_state(self) -> Any:
-        generator = self.env.np_random
-        return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+    def _generators(self) -> dict[str, np.random.Generator]:
+        """np_random, and any other numpy generator that the env holds."""
+        return {name: value for name, value in vars(self._inner).items() if isinstance(value, np.random.Generator)}
+
+    def _random_states(self) -> Tree:
+        return {name: generator.bit_generator.state for name, generator in self._generators().items()}
+
+    def _set_random_states(self, states: Tree) -> None:
+        if "_np_random" in states:
+            _ = self._inner.np_random  # an env that ignores its seed makes this only at its first draw
+        for name, generator in self._generators().items():
+            if name in states:
+                generator.bit_generator.state = states[name]
 
     def _outcome(self, observations: ObservationLayout) -> str:
-        return digest(observations.stack([self.observation]), f"{self.total_reward!r} {self._random_state()}")
+        return digest(observations.stack([self.observation]), repr(self.total_reward))

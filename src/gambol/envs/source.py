@@ -51,6 +51,11 @@ class EnvSource:
         spec = getattr(self.target, "spec", None)
         return PYTHON + (getattr(spec, "id", None) or getattr(self.target, "__name__", type(self.target).__name__))
 
+    def portable(self) -> Self:
+        """For another process, which must import a file or module itself before it can find what that registers."""
+        has_place = isinstance(self.target, str) and imports.split_name(self.target)[0] is not None
+        return replace(self, spec=None) if has_place else self
+
     def rendering(self) -> Self:
         """The same env, drawing frames if its maker can be told to."""
         if self.is_instance or (self.spec is None and not _accepts(self._factory(), "render_mode", via_kwargs=True)):

@@ -1,6 +1,7 @@
 """The env of a stored run. A config may come from a stranger, so no code runs that only a config names."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gambol.config.options import CUSTOM, EnvOptions
@@ -39,16 +40,17 @@ def stored_source(
         raise InputError(f"this run's env is {name}, and gambol runs no code that only a config names. Pass {how}")
     source = EnvSource(name if env is None else env)
     if wrappers is None:
-        wrappers = () if source.is_instance else options.wrappers  # a ready env comes with its own
-        if wrappers_need_naming(options.wrappers) and wrappers:
+        wrappers = options.wrappers
+        if wrappers_need_naming(wrappers):
             raise InputError(
                 f"this run's wrappers are {' '.join(options.wrappers)}, and gambol runs no code that only a config "
                 "names. Pass them again with --wrappers"
             )
-    same_env = not source.is_instance and _short(source.name) == _short(name)
+    same_env = not source.is_instance and is_same_env(source.name, name)
     return EnvSource.find(source.target, {**(options.env_kwargs if same_env else {}), **(kwargs or {})}, wrappers)
 
 
-def _short(name: str) -> str:
-    """The id or the factory's name, which stays when a file moves."""
-    return split_name(name.removeprefix(PYTHON))[1]
+def is_same_env(name: str, other: str) -> bool:
+    """By the id or the factory, and by its file if both names give one. The file's folder may have moved."""
+    (place, short), (other_place, other_short) = (split_name(text.removeprefix(PYTHON)) for text in (name, other))
+    return short == other_short and (not place or not other_place or Path(place).stem == Path(other_place).stem)

@@ -103,15 +103,10 @@ class EnvSupply:
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
         env = self._spare = cast(gymnasium.Env, self._take())
-        env.reset(seed=0)
-        action, durations = env.action_space.sample(), []
-        for _ in range(21):
-            start = time.perf_counter()
-            _, _, terminated, truncated, _ = env.step(action)
-            durations.append(time.perf_counter() - start)
-            if terminated or truncated:
-                env.reset()
-        typical = sorted(durations)[len(durations) // 2]
+        try:
+            typical = _typical_step_seconds(env)
+        except Exception:  # training meets the same fault at once, and reports it
+            return False
         return typical * count >= _SHARED_ROUND_SECONDS and typical * steps >= _SHARED_RUN_SECONDS
 
 
@@ -121,3 +116,15 @@ def _time_limit(env: Any) -> int | None:
             return env._max_episode_steps
         env = env.env
     return None
+
+
+def _typical_step_seconds(env: gymnasium.Env) -> float:
+    env.reset(seed=0)
+    action, durations = env.action_space.sample(), []
+    for _ in range(21):
+        start = time.perf_counter()
+        _, _, terminated, truncated, _ = env.step(action)
+        durations.append(time.perf_counter() - start)
+        if terminated or truncated:
+            env.reset()
+    return sorted(durations)[len(durations) // 2]

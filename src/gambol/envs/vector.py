@@ -101,4 +101,4 @@ class VectorEnvs:
 
 def _success(info: Any, env: int) -> bool | None:
     flags = read_success(info)
-    return None if flags is None else bool(flags[env])
+    return None if flags is None else bool(np.all(flags[env]))

@@ -6,7 +6,7 @@ import select
 import signal
 import time
 from contextlib import closing, suppress
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 import gymnasium
 
@@ -23,7 +23,7 @@ def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
     return LocalEnvs(envs, source.name, replay_cap=replay_cap, first_index=share.start)
 
 
-def receive(pipe: BinaryIO) -> Any:
+def receive(pipe: IO[bytes]) -> Any:
     """The next message from our own parent or child. Waking a sleeping core can take as long as a round of
     steps, so this looks for the message for a moment before it blocks.
     """
@@ -51,7 +51,10 @@ def serve() -> None:
 def _answer(requests: BinaryIO, replies: BinaryIO) -> None:
     recipe = receive(requests)
     with making("the env in another process"):
-        envs = make_envs(*pickle.loads(recipe))
+        source, share, replay_cap = pickle.loads(recipe)
+        if source.spec is None:
+            source = EnvSource.find(source.target, source.kwargs, source.wrappers)
+        envs = make_envs(source, share, replay_cap)
     with closing(envs):
         _send(replies, None)
         while True:

@@ -5,7 +5,7 @@ import numpy as np
 from gambol.explore.noise import CHUNK_STEPS, ChunkedNoise, Shape
 
 BLOCK_LENGTH = 16_384
-_KEPT_VALUES = 2**24  # 64 MB
+_KEPT_VALUES = 2**26  # 256 MB
 _VALUES_PER_TRANSFORM = 2**18
 
 

@@ -84,6 +84,8 @@ class _ForeignNoise(Noise):
     def __init__(self, shape: Shape, source: Any) -> None:
         super().__init__(shape, 0)
         self._source = source
+        if hasattr(source, "reset") and not inspect.signature(source.reset).parameters:
+            raise InputError("a noise's reset must take the mask of the envs whose episodes begin")
         self.needs_features = "features" in inspect.signature(source.sample).parameters
 
     def _draw(self, features: np.ndarray | None) -> np.ndarray:

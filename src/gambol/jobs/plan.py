@@ -58,6 +58,10 @@ class Plan:
             return policy
         source = load(run.init)._policy
         check_spaces(source, self.supply.observation_space, self.supply.action_space, self.supply.name)
+        if self.custom.kernel is not None and not all(
+            torch.equal(getattr(policy, name), getattr(source, name)) for name in ("prior_weights", "prior_variance")
+        ):
+            raise InputError("the prior differs from that of the policy to start from, whose weights depend on it")
         policy.load_state_dict(source.state_dict())
         if run.reset_std and policy.std is not None:
             policy.std.reset_parameters()

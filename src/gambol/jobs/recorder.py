@@ -4,6 +4,7 @@ import math
 import time
 from typing import Any
 
+from gambol.envs.stored import is_same_env
 from gambol.errors import log
 from gambol.jobs.trainer import Trainer
 from gambol.learn.evaluation import Evaluation
@@ -65,7 +66,12 @@ class Recorder:
         if not self.folder.best.exists():
             return -math.inf
         try:
-            return float(read_checkpoint(self.folder.best).components["evaluation"]["return_mean"])
+            best = read_checkpoint(self.folder.best)
         except DamagedFileError as error:
             log.warning(f"{error}. The next evaluation will replace it.")
             return -math.inf
+        options = self._trainer.config.to_json()
+        same_task = all(best.options.get(name) == options[name] for name in ("env_kwargs", "wrappers"))
+        if not (same_task and is_same_env(best.env, self._trainer.plan.supply.name)):
+            return -math.inf  # its return was earned elsewhere
+        return float(best.components["evaluation"]["return_mean"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from gambol.config.options import CHANGEABLE, CUSTOM, Config, WatchOptions
 from gambol.config.resolve import Settings, config_from_json, given_values
-from gambol.envs.stored import stored_source
+from gambol.envs.stored import is_same_env, stored_source
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError, log
 from gambol.jobs.plan import STRUCTURE, Custom, Plan
@@ -19,7 +19,7 @@ from gambol.policy.agent import Agent
 from gambol.runs.checkpoint import Checkpoint
 from gambol.runs.folder import RunFolder
 
-_HARMLESS = ("steps", "wrappers", "replay_cap", *(entry.name for entry in fields(WatchOptions)))
+_HARMLESS = ("steps", "replay_cap", *(entry.name for entry in fields(WatchOptions)))
 
 
 def resume(
@@ -35,6 +35,8 @@ def resume(
         with closing(plan.supply):
             if stored is not None:
                 _compare(plan.config, *stored, steps_given="steps" in settings)
+            if not is_same_env(plan.supply.name, env_name):
+                log.warning(f"The run began on {env_name}, and goes on with {plan.supply.name}.")
             with Trainer(plan, stored) as trainer:
                 if stored is not None and stored[0] != folder.latest:
                     folder.set_latest_aside()

@@ -6,15 +6,15 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from gambol.config.resolve import Settings, config_from_json
-from gambol.envs.stored import naming_flags
+from gambol.envs.stored import naming_flags, wrappers_need_naming
 from gambol.envs.supply import CORES_VARIABLE, usable_cores
-from gambol.errors import Interrupted, printable
+from gambol.errors import NOTICE, InputError, Interrupted, log, printable
 from gambol.jobs.plan import Custom, make_plan
 from gambol.jobs.stopping import StopRequest
 from gambol.report.figures import describe_results
@@ -34,13 +34,15 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
         with closing(plan.supply):
             plan.check()
         RunFolder(folder.path / name).check_unused()
+    wrappers = {plan.config.env.wrappers for plan in plans.values()}
+    if len(wrappers) > 1 and any(map(wrappers_need_naming, wrappers)):
+        raise InputError("a sweep cannot vary local wrappers. Apply them in a factory, and sweep its env_kwargs.")
     with folder.locked():
         folder.check_unused()
         for name, plan in plans.items():
             RunFolder(folder.path / name).write_config(plan.supply.name, plan.config.to_json())
         write_json(folder.sweep, {"format_version": FORMAT_VERSION, "runs": list(plans)})
-    wrappers = {plan.config.env.wrappers for plan in plans.values()}
-    return naming_flags(env, wrappers.pop() if len(wrappers) == 1 else ())
+    return naming_flags(env, wrappers.pop())
 
 
 def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: bool) -> list[dict[str, Any]]:
@@ -48,7 +50,7 @@ def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: 
     members, stop = _members(folder), StopRequest()
     threads = max(config_from_json(run.read_config()[1], str(run.config)).run.threads for run in members)
     jobs = min(jobs or max(1, usable_cores() // threads), len(members))
-    waiting, results = list(members), {}
+    waiting, results, notices = list(members), {}, _Notices()
     running: dict[RunFolder, subprocess.Popen[bytes]] = {}
     _say(f"sweep    {len(members)} runs in {folder.path}, {jobs} at a time", quiet)
     with folder.locked(), stop.listening():
@@ -56,10 +58,13 @@ def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: 
             while (waiting or running) and not stop:
                 if waiting and len(running) < jobs:
                     run = waiting.pop(0)
+                    notices.follow(run)
                     running[run] = _launch(run, flags, max(1, usable_cores() // jobs))
                     continue
                 time.sleep(0.05)
-                for run in [run for run, process in running.items() if process.poll() is not None]:
+                ended = [run for run, process in running.items() if process.poll() is not None]
+                notices.pass_on(running)
+                for run in ended:
                     result = results[run] = _result(run, running.pop(run))
                     outcome = f"failed: {result['error']}" if "error" in result else _outcome(result)
                     _say(f"{len(results)}/{len(members)}  {run.path.name}  {outcome}", quiet)
@@ -71,6 +76,28 @@ def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: 
     if stop:
         raise Interrupted(f"Stopped and saved. Go on with: {folder.resume_command(*flags)}")
     return [results[run] for run in members]
+
+
+class _Notices:
+    """Repeats the notices in the runs' logs, each text once."""
+
+    def __init__(self) -> None:
+        self._read: dict[RunFolder, int] = {}
+        self._said: set[str] = set()
+
+    def follow(self, run: RunFolder) -> None:
+        self._read[run] = (run.path / _LOG).stat().st_size if (run.path / _LOG).exists() else 0
+
+    def pass_on(self, runs: Iterable[RunFolder]) -> None:
+        for run in runs:
+            with (run.path / _LOG).open("rb") as file:
+                file.seek(self._read[run])
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+            self._read[run] += len(whole_lines + newline)
+            for line in whole_lines.decode(errors="replace").splitlines():
+                if line.startswith(NOTICE) and line not in self._said:
+                    self._said.add(line)
+                    log.warning(f"{run.path.name}: {line.removeprefix(NOTICE)}")
 
 
 def _members(folder: RunFolder) -> list[RunFolder]:
@@ -87,9 +114,9 @@ def _members(folder: RunFolder) -> list[RunFolder]:
 def _launch(run: RunFolder, flags: Sequence[str], cores: int) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", "gambol", "resume", "--json", *flags, "--", str(run.path)]
     environment = os.environ | {CORES_VARIABLE: str(cores)}
-    with (run.path / _LOG).open("ab") as log:
+    with (run.path / _LOG).open("ab") as file:
         # Its own session, so that a Ctrl-C reaches it once, from here.
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment, start_new_session=True)
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, env=environment, start_new_session=True)
 
 
 def _result(run: RunFolder, process: subprocess.Popen[bytes]) -> dict[str, Any]:

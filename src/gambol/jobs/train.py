@@ -7,7 +7,7 @@ from typing import Any
 from gambol.config.resolve import Settings
 from gambol.envs.source import PYTHON
 from gambol.envs.stored import naming_flags
-from gambol.errors import GambolError, InputError, Interrupted
+from gambol.errors import DivergedError, GambolError, InputError, Interrupted
 from gambol.jobs.examiner import Examiner
 from gambol.jobs.plan import Custom, Plan, make_plan
 from gambol.jobs.recorder import Recorder, crossed
@@ -61,7 +61,7 @@ def run(
             if recorder is not None:
                 recorder.finish(results, evaluation)
         except (KeyboardInterrupt, GambolError) as error:
-            if recorder is None or isinstance(error, InputError):
+            if recorder is None or isinstance(error, InputError | DivergedError):
                 raise
             command = _resume_command(trainer.plan, recorder.folder)
             how = f"Go on from step {max(0, recorder.saved_step):,} with: {command}"
@@ -105,7 +105,7 @@ def _loop(
 def _resume_command(plan: Plan, folder: RunFolder) -> str:
     name, wrappers = plan.supply.name, plan.config.env.wrappers
     if name.startswith(PYTHON) or plan.custom.noise is not None or plan.custom.wrappers is not None:
-        return f"gambol.resume({str(folder.path)!r}, ...), giving the same Python objects again"
+        return f"gambol.resume({str(folder.path)!r}, ...), giving any env, wrappers or noise that were objects again"
     return folder.resume_command(*naming_flags(name, wrappers))
 
 

@@ -7,7 +7,7 @@ import torch
 
 from gambol.config.options import LearnOptions
 from gambol.envs.batch import join_observations
-from gambol.errors import GambolError
+from gambol.errors import DivergedError
 from gambol.learn.adam import FlatAdam
 from gambol.learn.backend import Backend
 from gambol.learn.losses import Objective, Samples, Terms
@@ -59,9 +59,9 @@ class Learner:
             orders = np.arange(count)[None]
         rows = self._backend.update(samples, orders, objective)
         if not (np.isfinite(rows).all() and np.isfinite(self._adam.weights.cpu().numpy()).all()):
-            raise GambolError(
-                "the loss or its gradient is no longer finite. Lower the learning rate, raise min_std, "
-                "or keep observations and rewards normalised."
+            raise DivergedError(
+                "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
+                "learning rate, raise min_std, or keep observations and rewards normalised."
             )
         return self._metrics(rows.mean(axis=0).tolist(), samples, objective)
 

@@ -52,7 +52,7 @@ class Agent:
 
     def seed(self, seed: int | None) -> None:
         """Restart the noise behind `predict(deterministic=False)`."""
-        self._seed = seed
+        self._seeds = np.random.default_rng(seed)  # each change of batch size starts a new stream
         self._noise: Noise | None = None
 
     def predict(
@@ -76,7 +76,7 @@ class Agent:
         noise = None
         if not deterministic:
             if self._noise is None or self._noise.shape[0] != envs:
-                self._noise = self._new_noise(envs, self._seed)
+                self._noise = self._new_noise(envs, int(self._seeds.integers(2**31)))
             if starts.any():
                 self._noise.reset(starts)
             noise = self._noise.sample
@@ -89,6 +89,8 @@ class Agent:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy into the folder `path`, or as that file if it ends in .safetensors."""
         target = Path(parse_value(values.path, path, "path"))
+        if RunFolder(target).holds_run():
+            raise InputError(f"{target} holds a run, which `load` would read instead. Save the policy elsewhere.")
         target = target if target.suffix == ".safetensors" else target / POLICY_FILE
         components = {"policy": policy_state(self._policy)}
         write_checkpoint(target, Checkpoint(self._env_name, self._config.to_json(), self.steps, components))

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Self
 
@@ -71,14 +71,16 @@ class Display:
         return Group(Text(), bar, Text(self._figures(), style="bold"), Text(self._speed(), style="dim"))
 
     def _figures(self) -> str:
-        labels = {
-            "return": "rollout/ep_rew_mean",
-            "success": "rollout/success_rate",
-            "jitter": "rollout/jitter",
-            "evaluation": "eval/mean_reward",
+        figures: dict[str, tuple[str, Callable[[float], str]]] = {
+            "rollout/ep_rew_mean": ("return", number),
+            "rollout/success_rate": ("success", "{:.0%}".format),
+            "rollout/jitter": ("jitter", number),
+            "eval/mean_reward": ("evaluation", number),
         }
-        shown = [f"{label} {number(self._metrics[tag])}" for label, tag in labels.items() if tag in self._metrics]
-        return "  ".join(shown if labels["return"] in self._metrics else ["no episode has ended", *shown])
+        shown = [
+            f"{label} {text(self._metrics[tag])}" for tag, (label, text) in figures.items() if tag in self._metrics
+        ]
+        return "  ".join(shown if "rollout/ep_rew_mean" in self._metrics else ["no episode has ended", *shown])
 
     def _speed(self) -> str:
         total = self._metrics["time/time_elapsed"]

@@ -113,7 +113,11 @@ class ObservationLayout:
             if (outside := (offsets < 0) | (offsets >= field.counts)).any():
                 row = int(outside.any(axis=1).argmax())
                 raise BadObservationError(f"{field.name} is {batch[row]}, which lies outside its space", row)
-        return batch.astype(field.dtype, copy=False)
+        stored = batch.astype(field.dtype, copy=False)
+        if stored is not batch and field.dtype.kind != "f" and (lost := stored != batch).any():
+            row = int(np.argwhere(lost)[0, 0])
+            raise BadObservationError(f"{field.name} holds {batch[lost][0]}, but its space is of {field.dtype}", row)
+        return stored
 
 
 def _field(path: KeyPath, space: Space) -> Field:
