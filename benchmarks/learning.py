@@ -15,14 +15,14 @@ TARGETS = {
 
 if __name__ == "__main__":
     benchmark = Benchmark("learning", __doc__)
-    for backend in ("compiled", "torch"):
-        for algo, task in ((algo, task) for algo, tuned in PRESETS.items() for task in tuned):
-            if backend == "compiled" or (algo, task) in TARGETS:
-                options = PRESETS[algo][task] | {"algo": algo, "backend": backend}
-                case = Case(f"{algo} {task} {backend}", task, options, 10 if "v5" in task else 100)
-                runs = benchmark.run([case], range(5))[case.name]
-                target = TARGETS.get((algo, task), "")
-                print(
-                    f"| {case.name} | {options['steps']:,} | {target} | {mean(runs):.1f} | {each(runs)} |", flush=True
-                )
+    cases = [
+        Case(f"{algo} {task} {backend}", task, preset | {"algo": algo, "backend": backend}, 10 if "v5" in task else 100)
+        for backend in ("compiled", "torch")
+        for algo, tuned in PRESETS.items()
+        for task, preset in tuned.items()
+        if backend == "compiled" or (algo, task) in TARGETS
+    ]
+    for case, runs in zip(cases, benchmark.run(cases, range(5)).values(), strict=True):
+        target = TARGETS.get((case.options["algo"], case.env), "")
+        print(f"| {case.name} | {case.options['steps']:,} | {target} | {mean(runs):.1f} | {each(runs)} |")
     benchmark.finish()

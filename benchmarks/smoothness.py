@@ -6,6 +6,7 @@ difference a smaller σ alone would make.
 """
 
 from itertools import product
+from typing import Any
 
 from harness import Benchmark, Case, each, mean
 
@@ -14,10 +15,23 @@ from gambol.explore import Prior
 PRIOR = "SE_0.25_1"
 COMMON = {"preset": "none", "noise": "white", "init_std": 1.0, "lr_schedule": "linear"}
 SIDES = {"white": {"prior": None}, PRIOR: {"prior": PRIOR}}
-# Steps, evaluation episodes, final seeds, and the grid.
+
+
+def grid(**axes: tuple[Any, ...]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+RATES = (5e-4, 1e-3)
+# Steps, evaluation episodes, final seeds, and the settings to try.
 TASKS = {
-    "Pendulum-v1": (100_000, 100, 10, {"gamma": (0.95, 0.97, 0.99), "learning_rate": (5e-4, 1e-3)}),
-    "HalfCheetah-v5": (200_000, 10, 8, {"gamma": (0.95, 0.98), "learning_rate": (5e-4, 1e-3)}),
+    "Pendulum-v1": (
+        100_000,
+        100,
+        10,
+        grid(gamma=(0.95, 0.97, 0.99), learning_rate=RATES)
+        + grid(gamma=(0.97, 0.99), learning_rate=(1e-3,), activation=("relu",)),
+    ),
+    "HalfCheetah-v5": (200_000, 10, 8, grid(gamma=(0.95, 0.98), learning_rate=RATES)),
 }
 FIXED = {"Pendulum-v1": {}, "HalfCheetah-v5": {"batch_size": 256, "gae_lambda": 0.9}}
 
@@ -25,12 +39,11 @@ if __name__ == "__main__":
     benchmark = Benchmark("smoothness", __doc__)
     variance = Prior(PRIOR).variance
     matched_std = round((variance / (1 + variance)) ** 0.5, 2)
-    for task, (steps, episodes, seeds, axes) in TASKS.items():
-        grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    for task, (steps, episodes, seeds, points) in TASKS.items():
         base, best = COMMON | FIXED[task] | {"steps": steps}, {}
         for side, options in SIDES.items():
             cases = [
-                Case(f"tune {task} {side} {point}", task, base | options | point, episodes, 5000) for point in grid
+                Case(f"tune {task} {side} {point}", task, base | options | point, episodes, 5000) for point in points
             ]
             tuned = benchmark.run(cases, range(100, 103))
             best[side] = max(cases, key=lambda case, tuned=tuned: mean(tuned[case.name])).options
@@ -38,6 +51,6 @@ if __name__ == "__main__":
         cases = [Case(f"{task} {side}", task, options, episodes) for side, options in best.items()]
         for case, runs in zip(cases, benchmark.run(cases, range(seeds)).values(), strict=True):
             jitters = f"{mean(runs, 'jitter'):.4f} | {mean(runs, 'policy_jitter'):.4f}"
-            setting = ", ".join(str(case.options[name]) for name in axes)
+            setting = ", ".join(str(case.options[name]) for name in points[-1] if name in case.options)
             print(f"| {case.name} | {setting} | {mean(runs):.0f} | {jitters} | {each(runs)} |", flush=True)
     benchmark.finish()

@@ -21,7 +21,7 @@ PRESETS: dict[str, dict[str, Values]] = {
         "Acrobot-v1": {"steps": 200_000},
         "MountainCar-v0": {"steps": 200_000, "noise": "PINK", **_FALLING},
         "MountainCarContinuous-v0": {"steps": 50_000, "noise": "PINK", "n_steps": 64, "gamma": 0.999},
-        "Pendulum-v1": {"steps": 100_000, "gamma": 0.95, **_FALLING},
+        "Pendulum-v1": {"steps": 100_000, "noise": "WHITE", "gamma": 0.97, "activation": "relu", **_FALLING},
         # With a wide σ the cheetah mostly learns to slide on its back.
         "HalfCheetah-v5": {
             "steps": 200_000,
