@@ -33,5 +33,5 @@ $(BIN)/python:
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing gambol, its extras and the test tools into .venv"
-	$(INSTALL) --editable ".[mujoco,video,dev]"
+	$(INSTALL) --editable ".[atari,minigrid,mujoco,robotics,video,dev]"
 	@touch $@ .venv/.core

@@ -23,6 +23,11 @@ def trainer(env, **options):
     return Trainer(make_plan(env, *_split_options(TINY | options)))
 
 
+def prepare(run, rollout):
+    """The samples that a trainer would learn from."""
+    return run._learner.prepare(rollout, run._learner.rewards.give(rollout)[0])
+
+
 def flags(**options):
     words = [[f"--{name.replace('_', '-')}", *(v if isinstance(v, list) else [v])] for name, v in options.items()]
     return [str(word) for flag in words for word in flag]

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("gambol.api"), name)
-    if name in ("errors", "explore"):
+    if name in ("errors", "explore", "signals"):
         return importlib.import_module(f"gambol.{name}")
     raise AttributeError(f"module 'gambol' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__", "errors", "explore"]
+    return [*__all__, "__version__", "errors", "explore", "signals"]

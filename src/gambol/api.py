@@ -1,16 +1,17 @@
 """The functions behind `gambol.train`, `gambol.resume`, `gambol.evaluate` and `gambol.load`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
-from gambol.config.options import CUSTOM, LAUNCH
+from gambol.config.options import LAUNCH
 from gambol.config.resolve import Settings, given_values, parse_settings, parse_value
 from gambol.config.sweeps import expand
+from gambol.config.values import CUSTOM
 from gambol.errors import InputError
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
@@ -43,7 +44,8 @@ def train(
         callback: Called with each update's metrics. Returning False ends the training, as in Stable-Baselines3.
         quiet: Print no progress. Notices still go to the "gambol" logger.
         options: The flags of `gambol train`, such as `steps=100_000` or `noise="pink"`. `noise` may also be
-            an object or a factory, `prior` a function k(s, t), and `wrappers` may hold functions.
+            an object or a factory, `prior` a function k(s, t), `wrappers` may hold functions, and `signals`
+            may hold `Signal`s or their classes.
     """
     settings, custom = _split_options(options)
     from_file = {} if config is None else read_config_file(config)
@@ -65,7 +67,7 @@ def resume(
 ) -> Agent:
     """Go on with a run, to `steps` in all if that is given.
 
-    A run stores no code, so pass again any `env`, `wrappers` or `noise` that was a Python object or a local file.
+    A run stores no code, so pass again any `env`, `wrappers`, `noise` or `signals` that were objects or local files.
     """
     settings, custom = _split_options({name: value for name, value in options.items() if value is not None})
     if custom.noise is not None:
@@ -106,6 +108,10 @@ def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:
     if any(callable(wrapper) for wrapper in wrappers):
         objects["wrappers"] = wrappers
         options["wrappers"] = [CUSTOM if callable(wrapper) else wrapper for wrapper in wrappers]
+    signals = _listed(options.get("signals", ()))
+    if own := [signal for signal in signals if not isinstance(signal, str | Mapping | None)]:
+        objects["signals"] = own
+        options["signals"] = [signal if isinstance(signal, str | Mapping | None) else CUSTOM for signal in signals]
     return parse_settings(options.items()), Custom(**objects)
 
 

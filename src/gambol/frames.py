@@ -17,6 +17,13 @@ _FORMATS = {
 }
 
 
+def resize(frame: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Each new pixel is the mean of the area that it covers."""
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BOX))
+
+
 class VideoWriter:
     """Encodes frames as they come. The file appears only when it is whole."""
 

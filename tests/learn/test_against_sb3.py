@@ -13,11 +13,11 @@ from stable_baselines3.common.logger import Logger
 from toy_envs import UNIT
 
 from gambol.learn import advantages
-from gambol.learn.adam import FlatAdam
 from gambol.learn.compiled import advantages as compiled_advantages
 from gambol.learn.learner import make_objective
 from gambol.learn.losses import Samples, a2c_loss
 from gambol.learn.reward_scale import RewardScale
+from gambol.nets.adam import FlatAdam
 
 ESTIMATORS = [advantages.gae, compiled_advantages.gae]
 

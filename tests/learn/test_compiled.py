@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 from gambol.config.options import STD_HEADS, ExploreOptions, NetOptions
 from gambol.explore import make_noise
 from gambol.explore.noise_table import NOISES
-from gambol.learn.adam import FlatAdam
 from gambol.learn.compiled import dense
 from gambol.learn.compiled.backend import CompiledBackend
 from gambol.learn.losses import Objective, Samples
 from gambol.learn.reference import ReferenceBackend
+from gambol.nets.adam import FlatAdam
 from gambol.policy.network import Policy
 
 SEEDS = st.integers(0, 2**31)

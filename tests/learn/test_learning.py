@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from helpers import BACKENDS, train, trainer
+from helpers import BACKENDS, prepare, train, trainer
 from toy_envs import UNIT, AnySpaces, Constant, Counter, Match, Walk
 
 import gambol
@@ -45,14 +45,14 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_its_prior_mean()
         sent = rollout.actions.clip(-1, 1).ravel()
         np.testing.assert_allclose(rollout.prior_means.ravel(), [0, *sent[:2], 0, *sent[3:]], atol=1e-6)
         final_value = run.policy.values(torch.tensor([[3.0, sent[2]]])).item()
-        assert run._learner.prepare(rollout).targets[2].item() == pytest.approx(1 + 0.5 * final_value, abs=1e-5)
+        assert prepare(run, rollout).targets[2].item() == pytest.approx(1 + 0.5 * final_value, abs=1e-5)
 
 
 def test_without_a_critic_the_advantage_is_the_return():
     with trainer(
         Counter, envs=1, algo="a2c", use_gae=False, use_critic=False, gamma=0.5, normalize_reward=False
     ) as run:
-        assert run._learner.prepare(run._collector.collect(6)).advantages.tolist() == [1.75, 1.5, 1] * 2
+        assert prepare(run, run._collector.collect(6)).advantages.tolist() == [1.75, 1.5, 1] * 2
         assert "train/value_loss" not in run.advance()
 
 
@@ -65,7 +65,7 @@ def test_the_stored_likelihood_is_that_of_rho_given_the_episodes_history(std):
         mean = run.policy.actor(torch.tensor(np.c_[rollout.observations["observation"][7], rollout.prior_means[7]]))[1]
         centre, spread = prior.condition(actions[None, :7].clamp(-1, 1), mean, 1.0)
         expected = torch.distributions.Normal(centre, 0.5 * spread).log_prob(actions[7]).item()
-        assert run._learner.prepare(rollout).log_probs[7].item() == pytest.approx(expected, abs=1e-4)
+        assert prepare(run, rollout).log_probs[7].item() == pytest.approx(expected, abs=1e-4)
 
 
 COMBINATIONS = [

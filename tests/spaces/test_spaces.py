@@ -86,7 +86,7 @@ def test_minus_one_and_one_are_the_bounds_and_jitter_is_in_shares_of_the_range()
 
 
 def test_running_moments_equal_numpys_and_leave_one_hots_alone():
-    encoder = VectorEncoder(ObservationLayout(Tuple([Box(-np.inf, np.inf, (2,)), Discrete(2)])), True)
+    encoder = VectorEncoder(ObservationLayout(Tuple([Box(-np.inf, np.inf, (2,)), Discrete(2)])).fields, True)
     features = np.random.default_rng(0).normal([5, -100, 0, 0], [0.1, 30, 1, 1], (500, 4)).astype(np.float32)
     for part in np.split(features, [1, 40, 300]):
         encoder.update(torch.from_numpy(part))

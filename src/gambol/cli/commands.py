@@ -103,7 +103,7 @@ def _given(arguments: Namespace) -> Settings:
     """Unparsed values. A flag that takes a list may be repeated."""
     given: Settings = {}
     for name, value, flag in arguments.given:
-        if name in given and name not in ("env_kwargs", "wrappers", "sweep"):
+        if name in given and name not in ("env_kwargs", "wrappers", "signals", "sweep"):
             raise InputError(f"{flag}: {name} is given twice")
         given[name] = Setting(given[name].value + value if name in given else value, flag)
     return given

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gambol.config import presets, values
+from gambol.config.declare import Option, options_of
 from gambol.config.evaluation import EvalOptions
-from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions, Option, options_of
+from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions
+from gambol.config.signals import signals
 from gambol.errors import InputError, unknown_name
 from gambol.version import __version__
 
@@ -14,6 +16,7 @@ _LISTS = {
     values.widths: "WIDTH",
     values.names: "NAME",
     values.keywords: "KEY=VALUE",
+    signals: "SIGNAL",
     values.words: "SEED",
     values.axes: "OPTION=A,B",
 }
@@ -37,7 +40,7 @@ def _flag(name: str) -> str:
 
 
 def _add_options(group: Any, options: dict[str, Option], show_defaults: bool = True) -> None:
-    defaults = presets.defaults("ppo", "none", continuous=True)
+    defaults = presets.defaults("ppo", "none", ["continuous"])
     for name, option in options.items():
         default = defaults.get(name, option.default) if option is OPTIONS.get(name) else option.default
         common: dict[str, Any] = {"dest": name, "action": _Keep, "default": argparse.SUPPRESS}
@@ -82,7 +85,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND", prog="gambol")
 
     train = _command(commands, "train", "ENV", _ENV_HELP, "Train an agent.")
-    train.epilog = "The defaults shown are PPO's. A2C and a task's preset change some; config.json holds those taken."
+    train.epilog = "These defaults are PPO's. A2C, images, memory and presets change some; config.json has those taken."
     train.add_argument("--config", metavar="FILE", help="options in TOML, YAML or JSON; flags win over it")
     for group in (LaunchOptions, *GROUPS.values()):
         _add_options(train.add_argument_group(group.__doc__), options_of(group))

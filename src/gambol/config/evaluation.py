@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.options import OPTIONS, option, options_of
+from gambol.config.declare import option, options_of
+from gambol.config.options import OPTIONS
 from gambol.config.resolve import parse_value
 from gambol.config.values import optional, switch, whole
 from gambol.errors import InputError

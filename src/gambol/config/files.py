@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gambol.config import values
+from gambol.config import mlagents, values
 from gambol.config.options import LAUNCH, OPTIONS
 from gambol.config.resolve import Settings, parse_settings, parse_value
 from gambol.errors import InputError, log
@@ -46,7 +46,11 @@ def read_config_file(name: Any) -> Settings:
     for key, value in document.items():
         if "\ufffd" in f"{key}{value}":
             raise InputError(f"{path}: {key}: the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
+    document, from_block = mlagents.split_off(document, str(path))
     settings = parse_settings(document.items(), str(path), OPTIONS | LAUNCH)
+    for name in from_block.keys() & settings.keys():
+        raise InputError(f"{settings[name].origin}: {name} is given twice, here and under reward_signals")
+    settings |= from_block
     for key, value in settings["env_kwargs"].value.items() if "env_kwargs" in settings else ():
         if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", value):
             log.warning(f"{path}: the env gets {key} as the text {value!r}. Drop the quotes if it is a number.")

@@ -1,29 +1,18 @@
 """Every training option, once. Flags, config files, keywords and config.json all derive from these classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.values import Parser, automatic, choice, optional, real, switch, whole
+from gambol.config.declare import option, options_of
+from gambol.config.signals import added
+from gambol.config.signals import signals as signal_specs
+from gambol.config.values import automatic, choice, optional, real, switch, whole
 
 MAX_STEPS = 10**12
 MAX_SEED = 2**63 - 1
 STD_HEADS = ("SCALAR", "DIAG", "FULL", "CONT_SCALAR", "CONT_DIAG", "CONT_FULL", "CONT_HYBRID")
-CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
-
-
-@dataclass(frozen=True)
-class Option:
-    default: Any
-    parse: Parser
-    help: str
-    needs: str | None  # the key in `resolve.CONDITIONS` under which it applies
-
-
-def option(default: Any, parse: Parser, help: str, needs: str | None = None) -> Any:
-    metadata = {"option": Option(default, parse, help, needs)}
-    return field(default_factory=lambda: default.copy() if isinstance(default, dict) else default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -48,6 +37,12 @@ class EnvOptions:
     envs: int = option(8, whole(1, 65_536), "copies of the env")
     env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments, as KEY=VALUE")
     wrappers: tuple[str, ...] = option((), values.names, "wrappers, innermost first, as NAME[:KEY=VALUE,...]")
+    pixels: bool = option(False, switch, "observe the env's rendered frames, and nothing else")
+    image_size: int = option(64, whole(7, 1024), "side of the square that frames are resized to", "pixels")
+    frame_stack: int | None = option(
+        None, automatic(whole(1, 64)), "observations seen at once; if unset 3 with --pixels, 4 for Atari, and else 1"
+    )
+    preprocess: bool = option(True, switch, "give Atari and MiniGrid envs their usual preprocessing")
     vector: str = option(
         "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
     )
@@ -87,6 +82,20 @@ class NetOptions:
     activation: str = option("tanh", choice("tanh", "relu", "elu"), "tanh, relu or elu")
     ortho_init: bool = option(True, switch, "start from orthogonal weights")
     normalize_obs: bool = option(True, switch, "standardise observations by running moments")
+    cnn: bool = option(True, switch, "read images with convolutions", "images")
+    image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", "cnn")
+    memory: str | None = option(None, optional(choice("lstm", "gru")), "a recurrent layer: lstm, gru or none")
+    memory_size: int = option(64, whole(1, 4096), "its width", "memory")
+
+
+@dataclass(frozen=True)
+class RewardOptions:
+    """Reward signals"""
+
+    signals: tuple[str, ...] = option(
+        (), signal_specs, "beside the env's reward: curiosity, rnd, e3b or FILE.py:CLASS, each with [:KEY=VALUE,...]"
+    )
+    fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", "signals")
 
 
 @dataclass(frozen=True)
@@ -104,13 +113,15 @@ class LearnOptions:
     clip_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0", "ppo")
     clip_range_vf: float | None = option(None, optional(real(0, above=True)), "clip of a value's change", "ppo")
     target_kl: float | None = option(None, optional(real(0, above=True)), "end an update past 1.5 × this KL", "ppo")
-    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch", "ppo")
+    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch")
+    sequence_length: int = option(16, whole(1, 10**5), "steps that a gradient flows back through the memory", "memory")
     ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
     vf_coef: float = option(0.5, real(0), "weight of the value loss", "critic")
     max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
     use_gae: bool = option(True, switch, "estimate advantages by GAE")
     use_critic: bool = option(True, switch, "learn a value function", "a2c")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
+    clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
     action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
 
 
@@ -152,6 +163,7 @@ class Config:
     env: EnvOptions
     explore: ExploreOptions
     net: NetOptions
+    rewards: RewardOptions
     learn: LearnOptions
     watch: WatchOptions
 
@@ -165,6 +177,10 @@ class Config:
             }
         )
 
+    @property
+    def value_heads(self) -> int:
+        return 1 + len(added(self.rewards.signals))
+
     def flat(self) -> dict[str, Any]:
         return {name: value for group in GROUPS for name, value in vars(getattr(self, group)).items()}
 
@@ -176,17 +192,13 @@ class Config:
         return self.from_flat(self.flat() | changes)
 
 
-def options_of(group: Any) -> dict[str, Option]:
-    return {entry.name: entry.metadata["option"] for entry in fields(group)}
-
-
 GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config)}
 OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
 LAUNCH = options_of(LaunchOptions)  # flags and keys of a config file too, but no part of a run's config
 
-# What a resumed run may change: its length, where it runs, how it is watched, and how its env is reached.
+# What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.
 CHANGEABLE = (
-    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "replay_cap"),
+    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "signals", "replay_cap"),
     *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
 )
 

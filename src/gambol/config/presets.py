@@ -1,5 +1,7 @@
 """Defaults of each algorithm, and settings tuned for common tasks."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from gambol.errors import InputError, unknown_name
@@ -8,9 +10,34 @@ Values = dict[str, Any]
 
 ALGORITHMS: dict[str, Values] = {
     "ppo": {},
-    "a2c": {"n_steps": 16, "learning_rate": 1e-3, "gae_lambda": 1.0, "max_grad_norm": 40.0},
+    "a2c": {
+        "n_steps": 16,
+        "learning_rate": 1e-3,
+        "gae_lambda": 1.0,
+        "max_grad_norm": 40.0,
+        "normalize_advantage": False,
+    },
 }
-CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # from the table in docs/benchmarks.md
+_CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # from the table in docs/benchmarks.md
+# What a kind of task or policy changes.
+TRAITS: dict[str, dict[str, Values]] = {
+    "ppo": {
+        "continuous": _CONTINUOUS,
+        "memory": {"batch_size": 256, "learning_rate": 1e-3},
+        "images": {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 5e-4},
+    },
+    "a2c": {"continuous": _CONTINUOUS, "signals": {"normalize_advantage": True}},
+}
+# Presets that serve every id of a pattern.
+FAMILIES = {"MiniGrid": r"MiniGrid-|BabyAI-", "Atari": r"ALE/|\w+NoFrameskip-"}
+_ATARI: Values = {
+    "steps": 10_000_000,
+    "clip_reward": 1.0,
+    "normalize_reward": False,
+    "image_features": 512,
+    "ent_coef": 0.01,
+    "eval_step_limit": 27_000,
+}
 
 _FALLING: Values = {"learning_rate": 1e-3, "lr_schedule": "linear"}
 
@@ -32,10 +59,13 @@ PRESETS: dict[str, dict[str, Values]] = {
             "batch_size": 256,
             **_FALLING,
         },
+        "MiniGrid": {"steps": 1_000_000, "envs": 16, "image_features": 64, "learning_rate": 1e-3, "ent_coef": 0.01},
+        "Atari": {**_ATARI, "learning_rate": 2.5e-4, "lr_schedule": "linear", "clip_range": 0.1},
     },
     "a2c": {
         "CartPole-v1": {"steps": 300_000, "n_steps": 32, "learning_rate": 2e-3, "lr_schedule": "linear"},
         "MountainCarContinuous-v0": {"steps": 100_000, "noise": "PINK", "n_steps": 64},
+        "Atari": {**_ATARI, "envs": 16, "n_steps": 5, "learning_rate": 7e-4},
     },
 }
 
@@ -44,12 +74,13 @@ def choose(wanted: str, env_name: str, algo: str) -> str:
     """The name of the preset to take, or "none"."""
     tuned = PRESETS[algo]
     if wanted.lower() == "auto":
-        return env_name if env_name in tuned else "none"
+        return next((name for name in tuned if re.match(FAMILIES.get(name, f"{re.escape(name)}$"), env_name)), "none")
     for name in ("none", *tuned):
         if name.lower() == wanted.lower():
             return name
     raise InputError(f"{algo}: {unknown_name('preset', wanted, ['auto', 'none', *tuned])}")
 
 
-def defaults(algo: str, preset: str, continuous: bool) -> Values:
-    return ALGORITHMS[algo] | (CONTINUOUS if continuous else {}) | PRESETS[algo].get(preset, {})
+def defaults(algo: str, preset: str, traits: Sequence[str]) -> Values:
+    changes = {name: value for trait, found in TRAITS[algo].items() if trait in traits for name, value in found.items()}
+    return ALGORITHMS[algo] | changes | PRESETS[algo].get(preset, {})

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gambol.config import presets
-from gambol.config.options import ALIASES, OPTIONS, Config, Option
+from gambol.config.declare import Option, plain_key
+from gambol.config.options import ALIASES, OPTIONS, Config
+from gambol.config.signals import added, extrinsic
 from gambol.errors import InputError, unknown_name
 
 
@@ -24,6 +26,7 @@ class Task:
 
     name: str
     continuous: bool
+    images: bool = False
 
 
 # When an option applies, and what to say when it is given and does not.
@@ -36,13 +39,18 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
     "prior": (lambda config, _: config.explore.prior is not None, "has no effect without a prior; name one"),
+    "pixels": (lambda config, _: config.env.pixels, "applies only with --pixels"),
+    "images": (lambda _, task: task.images, "needs an image, and this env's observations hold none"),
+    "cnn": (lambda config, task: task.images and config.net.cnn, "needs an image that is read with convolutions"),
+    "memory": (lambda config, _: config.net.memory is not None, "has no effect without --memory"),
+    "signals": (lambda config, _: bool(added(config.rewards.signals)), "has no effect without --signals"),
     "full": (lambda config, _: config.explore.std.endswith("FULL"), "needs the std head FULL or CONT_FULL"),
 }
 
 
 def option_name(key: object, table: Mapping[str, Option] = OPTIONS) -> str:
     """The option that a key means, in any letter case, with dashes or underscores."""
-    name = "_".join(str(key).lower().replace("-", " ").split())
+    name = plain_key(key)
     name = ALIASES.get(name, name)
     if name == "env":
         raise InputError("env is no option: name the env in the command, as in `gambol train Pendulum-v1`")
@@ -89,7 +97,12 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     given = given_values(settings)
     algo = given.get("algo", OPTIONS["algo"].default)
     preset = presets.choose(given.get("preset", "auto"), task.name, algo)
-    layered = presets.defaults(algo, preset, task.continuous) | dict(inherited or {})
+    chosen = dict(inherited or {}) | given
+    traits = {"continuous": task.continuous, "images": task.images, "memory": chosen.get("memory")}
+    traits["signals"] = bool(added(given.get("signals", ())))
+    layered = presets.defaults(algo, preset, [trait for trait, has in traits.items() if has]) | dict(inherited or {})
+    if (gamma := extrinsic(given.get("signals", ())).gamma) is not None and given.setdefault("gamma", gamma) != gamma:
+        raise InputError(f"{settings['gamma'].origin} and the gamma of the signal extrinsic are one number; give one")
     if "prior" in given and given["prior"] != layered.get("prior"):
         layered.pop("cond_noise", None)  # it was chosen for another kernel
     config = Config.from_flat(layered | given | {"preset": preset})

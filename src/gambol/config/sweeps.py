@@ -58,7 +58,7 @@ def _overlay(under: Settings, over: Settings) -> Settings:
 
 
 def _without_unneeded(common: Settings, swept: dict[str, Any]) -> Settings:
-    """In a sweep over priors or algorithms, an option goes only to the runs that it applies to."""
-    unmet = {"prior"} if swept.get("prior", "") is None else set()
+    """In a sweep over priors, algorithms or the like, an option goes only to the runs that it applies to."""
+    unmet = {name for name in ("prior", "memory", "signals", "pixels", "cnn") if not swept.get(name, True)}
     unmet |= {"ppo", "a2c"} - {swept["algo"]} if "algo" in swept else set()
     return {name: setting for name, setting in common.items() if OPTIONS[name].needs not in unmet}

@@ -1,6 +1,7 @@
 """Parsers for single values. Each takes text or a typed value, and raises ValueError with the cause."""
 
 import ast
+import itertools
 import json
 import math
 import numbers
@@ -15,6 +16,7 @@ from gambol.errors import unknown_name
 
 Parser = Callable[[Any], Any]
 
+CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")
 _SUFFIXES = {"k": 10**3, "m": 10**6}
@@ -154,6 +156,17 @@ def split_at_commas(listing: str) -> list[str]:
     return parts
 
 
+def split_arguments(spec: str) -> tuple[str, list[str]]:
+    """Split "NAME[:KEY=VALUE,...]" into the name, which may hold colons too, and the items."""
+    match = re.fullmatch(r"(?P<name>.*?)(:(?P<items>\s*[\w-]+\s*=.*))?", spec, re.DOTALL)
+    assert match is not None
+    items = split_at_commas(match["items"]) if match["items"] else []
+    for before, item in itertools.pairwise(items):
+        if item.isdigit():
+            refuse_decimal_comma(f"{before.partition('=')[2].strip()},{item}")
+    return match["name"].strip(), items
+
+
 def refuse_decimal_comma(source: str) -> None:
     if re.fullmatch(r"[-+]?\d+,\d+", source):
         raise ValueError(
@@ -175,8 +188,8 @@ def _literal(source: str) -> Any:
     return float(source) if source.lstrip("+-") == "inf" else source
 
 
-def keywords(value: Any) -> dict[str, Any]:
-    """Keyword arguments, from a mapping or from KEY=VALUE items."""
+def keywords(value: Any, literal: bool = True) -> dict[str, Any]:
+    """Keyword arguments, from a mapping or from KEY=VALUE items, whose values stay text unless `literal`."""
     if isinstance(value, Mapping):
         return {text(key): from_json(to_json(item)) for key, item in value.items()}
     parsed: dict[str, Any] = {}
@@ -186,7 +199,7 @@ def keywords(value: Any) -> dict[str, Any]:
             raise ValueError(f"expected KEY=VALUE, got {item!r}")
         if key in parsed:
             raise ValueError(f"{key!r} is given twice")
-        parsed[key] = _literal(source)
+        parsed[key] = _literal(source) if literal else source
     return keywords(parsed)
 
 

@@ -3,9 +3,11 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,7 +22,7 @@ KNOWN_IDS = {
         "gymnasium-robotics",
     ),
     r"gym_pusht/": ("gym_pusht", "gym-pusht 'pymunk<7'"),
-    r"ALE/|\w+NoFrameskip-": ("ale_py", "ale-py"),
+    r"ALE/|\w+NoFrameskip-": ("ale_py", "ale-py 'opencv-python-headless<5'"),
 }
 KNOWN_MODULES = {module for module, _ in KNOWN_IDS.values()}
 
@@ -56,6 +58,14 @@ def find_callable(module: ModuleType, name: str, kind: str) -> Any:
         public = [key for key in dir(module) if not key.startswith("_") and callable(getattr(module, key, None))]
         raise unknown_name(kind, name, public)
     return found
+
+
+def accepts(function: Callable[..., Any], name: str, via_kwargs: bool = False) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a compiled function may have no signature
+        return False
+    return name in parameters or (via_kwargs and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))
 
 
 def _import_file(path: Path) -> ModuleType:

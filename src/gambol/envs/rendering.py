@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 from functools import cache
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from gambol.envs.faults import describe_exception
-from gambol.envs.source import EnvSource
 from gambol.errors import EnvError, InputError, install_hint
 
 _MUJOCO_PROBE = """
@@ -47,24 +47,26 @@ def choose_mujoco_backend() -> None:
     os.environ["MUJOCO_GL"] = working
 
 
-def prepare_rendering(source: EnvSource) -> gymnasium.Env:
-    """An env that has been seen to draw."""
-    env = source.rendering().make()
+def prepare_rendering(env: Any, name: str, purpose: str) -> None:
+    """Check that the env is set to draw, and for MuJoCo choose how."""
     if not isinstance(env, gymnasium.Env):
-        raise InputError(f"a video needs a single env, and {source.name} is a vector env")
+        raise InputError(f"{purpose} needs a single env, and {name} is a vector env")
     if env.render_mode != "rgb_array":
         raise InputError(
-            f"a video needs render_mode='rgb_array', and {source.name} has {env.render_mode!r}. "
+            f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. "
             "Make it so, or let its factory take a render_mode argument."
         )
-    if any(type(value).__name__ == "MjModel" for value in vars(env.unwrapped).values()):
+    parts = getattr(env.unwrapped, "model", None), *vars(env.unwrapped).values()
+    if any(type(part).__name__ == "MjModel" for part in parts):
         choose_mujoco_backend()
+
+
+def check_it_draws(env: gymnasium.Env, name: str) -> None:
     try:
         env.reset(seed=0)
-        render_frame(env, source.name)
+        render_frame(env, name)
     except EnvError as error:
         raise InputError(str(error)) from error
-    return env
 
 
 def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:

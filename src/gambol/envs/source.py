@@ -1,7 +1,5 @@
 """A recipe for an env: an id, a factory in a file, a function or a ready env, with arguments and wrappers."""
 
-import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -14,12 +12,13 @@ from gambol.config import values
 from gambol.config.resolve import parse_value
 from gambol.envs import imports
 from gambol.envs.faults import making, mujoco_warnings_as_notices, old_api
+from gambol.envs.view import View
 from gambol.errors import InputError, unknown_name
 
 AnyEnv = gymnasium.Env | VectorEnv
 Wrapper = str | Callable[[Any], Any]
 PYTHON = "<python> "  # starts the stored name of an env that was given as an object
-_WRAPPER = re.compile(r"(?P<name>.*?)(:(?P<arguments>\s*\w+\s*=.*))?", re.DOTALL)
+_PLAIN = View()
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,17 @@ class EnvSource:
     target: Any
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Wrapper] = ()
+    view: View = _PLAIN
     spec: EnvSpec | None = None  # kept, because another process may not have the id registered
 
     @classmethod
-    def find(cls, target: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Wrapper]) -> Self:
+    def find(cls, target: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Wrapper], view: View = _PLAIN) -> Self:
         if not isinstance(target, str):
-            source = cls(target, kwargs, wrappers)
+            source = cls(target, kwargs, wrappers, view)
             if source.is_instance and kwargs:
                 raise InputError("env_kwargs cannot apply to an env that is already made")
             return source
-        source = cls(target.strip(), kwargs, wrappers)
+        source = cls(target.strip(), kwargs, wrappers, view)
         with making(source.name):
             return replace(source, spec=_find_spec(source.target))
 
@@ -58,21 +58,22 @@ class EnvSource:
 
     def rendering(self) -> Self:
         """The same env, drawing frames if its maker can be told to."""
-        if self.is_instance or (self.spec is None and not _accepts(self._factory(), "render_mode", via_kwargs=True)):
+        if self.is_instance or not (self.spec or imports.accepts(self._factory(), "render_mode", via_kwargs=True)):
             return self
         return replace(self, kwargs={**self.kwargs, "render_mode": "rgb_array"})
 
     def make(self, envs: int = 1) -> AnyEnv:
         """One env, or whatever vector env a factory gives. A factory with a `num_envs` argument is passed `envs`."""
         with making(self.name):
+            kwargs = (self.rendering() if self.view.pixels else self).kwargs
             if self.spec is not None:
                 with mujoco_warnings_as_notices(self.spec):
-                    env = gymnasium.make(self.spec, **self.kwargs)
+                    env = self.view.make(self.spec, kwargs)
             elif self.is_instance:
                 env = self.target
             else:
                 factory = self._factory()
-                env = factory(**({"num_envs": envs} if _accepts(factory, "num_envs") else {}) | dict(self.kwargs))
+                env = factory(**({"num_envs": envs} if imports.accepts(factory, "num_envs") else {}) | dict(kwargs))
             return self._wrapped(env)
 
     def make_native(self, envs: int) -> AnyEnv:
@@ -93,10 +94,11 @@ class EnvSource:
 
     def _wrapped(self, env: Any) -> AnyEnv:
         self._check_is_env(env, "it")
+        env = self.view.under_wrappers(env, self.name)
         for wrapper in self.wrappers:
             env = _find_wrapper(wrapper, isinstance(env, VectorEnv))(env) if isinstance(wrapper, str) else wrapper(env)
             self._check_is_env(env, f"the wrapper {wrapper}")
-        return env
+        return self.view.over_wrappers(env, self.name, self.spec)
 
     def _check_is_env(self, env: Any, maker: str) -> None:
         if isinstance(env, AnyEnv):
@@ -108,14 +110,6 @@ class EnvSource:
         if hasattr(env, "step") and hasattr(env, "reset"):
             raise old_api(self.name, f"{type(env).__name__} is no gymnasium.Env")
         raise InputError(f"cannot make {self.name}: {maker} gave {type(env).__name__}, not a Gymnasium env")
-
-
-def _accepts(function: Callable[..., Any], name: str, via_kwargs: bool = False) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # a compiled function may have no signature
-        return False
-    return name in parameters or (via_kwargs and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))
 
 
 def _find_spec(name: str) -> EnvSpec | None:
@@ -136,10 +130,8 @@ def _find_spec(name: str) -> EnvSpec | None:
 
 def split_wrapper(wrapper: str) -> tuple[str | None, str, dict[str, Any]]:
     """Split "[PLACE:]NAME[:KEY=VALUE,...]"."""
-    match = _WRAPPER.fullmatch(wrapper)
-    assert match is not None
-    items = values.split_at_commas(match["arguments"]) if match["arguments"] else []
-    return *imports.split_name(match["name"]), parse_value(values.keywords, items, f"the wrapper {wrapper}")
+    name, items = parse_value(values.split_arguments, wrapper, f"the wrapper {wrapper}")
+    return *imports.split_name(name), parse_value(values.keywords, items, f"the wrapper {wrapper}")
 
 
 def _find_wrapper(wrapper: str, vector: bool) -> Callable[[Any], Any]:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gambol.config.options import CUSTOM, EnvOptions
+from gambol.config.options import EnvOptions
+from gambol.config.values import CUSTOM
 from gambol.envs.imports import KNOWN_MODULES, split_name
 from gambol.envs.source import PYTHON, EnvSource, Wrapper, split_wrapper
+from gambol.envs.view import View
 from gambol.errors import InputError
 
 _WRAPPERS_THAT_WRITE = ("RecordVideo",)
@@ -47,7 +49,8 @@ def stored_source(
                 "names. Pass them again with --wrappers"
             )
     same_env = not source.is_instance and is_same_env(source.name, name)
-    return EnvSource.find(source.target, {**(options.env_kwargs if same_env else {}), **(kwargs or {})}, wrappers)
+    kwargs = {**(options.env_kwargs if same_env else {}), **(kwargs or {})}
+    return EnvSource.find(source.target, kwargs, wrappers, View.of(vars(options)))
 
 
 def is_same_env(name: str, other: str) -> bool:

@@ -13,6 +13,7 @@ from gambol.config.values import whole
 from gambol.envs.batch import EnvBatch
 from gambol.envs.local import LocalEnvs
 from gambol.envs.processes import ProcessEnvs
+from gambol.envs.rendering import check_it_draws
 from gambol.envs.source import AnyEnv, EnvSource
 from gambol.envs.vector import VectorEnvs
 from gambol.errors import InputError
@@ -22,6 +23,7 @@ CORES_VARIABLE = "GAMBOL_CORES"  # a sweep tells each run its share through it
 # A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
 _SHARED_ROUND_SECONDS = 400e-6
 _SHARED_RUN_SECONDS = 3.0
+_SIMULATORS = ("gymnasium.envs.", "gymnasium_robotics.", "minigrid.", "ale_py.")
 
 
 def usable_cores() -> int:
@@ -45,6 +47,8 @@ class EnvSupply:
             self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         else:
             self.observation_space, self.action_space = env.observation_space, env.action_space
+            if source.view.pixels:
+                check_it_draws(env, self.name)
         spec = getattr(env, "spec", None) or source.spec
         self.task_name: str = getattr(spec, "id", self.name)
         self.time_limit: int | None = _time_limit(env) or getattr(spec, "max_episode_steps", None)
@@ -97,9 +101,9 @@ class EnvSupply:
         return LocalEnvs([first, *others], self.name, owns=owns, **settings)
 
     def _second_core_pays(self, count: int, steps: int) -> bool:
-        """Time a few steps. Only Gymnasium's own simulators are tried: another env may share state, or be a robot."""
+        """Time a few steps. Only well-known simulators are tried: another env may share state, or be a robot."""
         spec = self.source.spec
-        is_simulator = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+        is_simulator = spec is not None and str(spec.entry_point).startswith(_SIMULATORS)
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
         env = self._spare = cast(gymnasium.Env, self._take())

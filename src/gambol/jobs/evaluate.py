@@ -8,7 +8,7 @@ from typing import Any
 from gambol.config.evaluation import EvalOptions
 from gambol.envs.batch import EnvBatch
 from gambol.envs.local import LocalEnvs
-from gambol.envs.rendering import frames_per_second, prepare_rendering, render_frame
+from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
 from gambol.envs.source import Wrapper
 from gambol.envs.stored import stored_source
 from gambol.envs.supply import EnvSupply
@@ -29,7 +29,7 @@ class Evaluator:
         self._supply = EnvSupply(self._source, min(options.episodes, 10))
         try:
             check_spaces(agent._policy, self._supply.observation_space, self._supply.action_space, self._supply.name)
-            self._camera = None if self._video is None else prepare_rendering(self._source)
+            self._camera = None if self._video is None else self._make_camera()
         except BaseException:
             self._supply.close()
             raise
@@ -50,6 +50,12 @@ class Evaluator:
         with closing(envs), video.recording(frames_per_second(camera)):
             episodes = min(self._options.video_episodes, self._options.episodes)
             self._run(envs, episodes, lambda: video.add(render_frame(camera, self._source.name)))
+
+    def _make_camera(self) -> Any:
+        env = self._source.rendering().make()
+        prepare_rendering(env, self._source.name, "a video")
+        check_it_draws(env, self._source.name)
+        return env
 
     def _run(self, envs: EnvBatch, episodes: int, on_step: Any = None) -> Evaluation:
         agent, seed = self._agent, self._options.seed

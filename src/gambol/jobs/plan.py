@@ -1,23 +1,27 @@
 """Check what a user asked for against the env, before anything is written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gambol.config.options import CUSTOM, OPTIONS, Config
+from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
+from gambol.config.signals import added
+from gambol.config.values import CUSTOM
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.supply import EnvSupply
+from gambol.envs.view import View
 from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.kernels import KERNELS
 from gambol.explore.noise_table import NOISES
 from gambol.explore.specs import parse_spec
 from gambol.jobs.seeds import derive_seed
+from gambol.jobs.signals import make_signals
 from gambol.learn.backend import check_backend
 from gambol.learn.collector import check_rollout_size
 from gambol.nets.tensors import checked_device
@@ -25,9 +29,14 @@ from gambol.policy.agent import Agent, load
 from gambol.policy.files import check_spaces
 from gambol.policy.network import Policy
 from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import ObservationLayout
 
 # What gives a policy's weights their meaning, and so cannot change in fine-tuning.
-STRUCTURE = ("hidden", "activation", "normalize_obs", "std", "std_map", "min_std", "prior", "window", "cond_noise")
+VIEW = tuple(entry.name for entry in fields(View))
+STRUCTURE = (
+    *("hidden", "activation", "normalize_obs", "cnn", "image_features", "memory", "memory_size", *VIEW),
+    *("std", "std_map", "min_std", "prior", "window", "cond_noise"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Custom:
     noise: Any = None
     kernel: Any = None
     wrappers: Sequence[Wrapper] | None = None
+    signals: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
@@ -49,20 +59,21 @@ class Plan:
         """With zero weights."""
         config, supply = self.config, self.supply
         spaces = supply.observation_space, supply.action_space
-        return Policy(*spaces, config.net, config.explore, kernel=self.custom.kernel)
+        return Policy(*spaces, config.net, config.explore, kernel=self.custom.kernel, signals=config.value_heads)
 
     def make_first_policy(self) -> Policy:
         policy, run = self.make_policy(), self.config.run
         if run.init is None:
             policy.initialize(torch.Generator().manual_seed(derive_seed(run.seed, "weights")))
             return policy
-        source = load(run.init)._policy
+        agent = load(run.init)
+        source = agent._policy
         check_spaces(source, self.supply.observation_space, self.supply.action_space, self.supply.name)
         if self.custom.kernel is not None and not all(
             torch.equal(getattr(policy, name), getattr(source, name)) for name in ("prior_weights", "prior_variance")
         ):
             raise InputError("the prior differs from that of the policy to start from, whose weights depend on it")
-        policy.load_state_dict(source.state_dict())
+        policy.load_state_dict(source.state_dict() | _value_heads(agent, self.config))
         if run.reset_std and policy.std is not None:
             policy.std.reset_parameters()
         return policy
@@ -78,6 +89,7 @@ class Plan:
         check_rollout_size(policy, config.env.envs, config.learn.n_steps)
         check_backend(config.run.backend, policy.to(checked_device(config.run.device)))
         self.make_noise(config.env.envs, policy, "noise")
+        make_signals(config, self.supply, self.custom.signals)
 
 
 def make_plan(env: Any, settings: Settings, custom: Custom) -> Plan:
@@ -86,20 +98,22 @@ def make_plan(env: Any, settings: Settings, custom: Custom) -> Plan:
         if given.get(name) is not None and own is None:  # checked here, where the file and key are still known
             parse_value(partial(parse_spec, table=table, kind=name), *settings[name])
     wrappers = given.get("wrappers", ()) if custom.wrappers is None else custom.wrappers
-    source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers)
+    parent = None if given.get("init") is None else load(given["init"])
+    view = View.of(given if parent is None else parent.options)
+    source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers, view)
     supply = EnvSupply(source, given.get("envs", OPTIONS["envs"].default), given.get("vector") == "native")
     try:
-        return Plan(_resolve_for(supply, settings), supply, custom)
+        return Plan(_resolve_for(supply, settings, parent), supply, custom)
     except BaseException:
         supply.close()
         raise
 
 
-def _resolve_for(supply: EnvSupply, settings: Settings) -> Config:
+def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) -> Config:
     given, layout = given_values(settings), ActionLayout(supply.action_space)
     inherited: dict[str, Any] = {}
-    if given.get("init") is not None:
-        inherited |= _inherit(load(given["init"]), settings, supply)
+    if parent is not None:
+        inherited |= _inherit(parent, settings, supply)
         settings = settings | {"init": Setting(str(Path(given["init"]).absolute()), settings["init"].origin)}
     if supply.fixed_count is not None:
         inherited["envs"] = supply.fixed_count
@@ -107,7 +121,19 @@ def _resolve_for(supply: EnvSupply, settings: Settings) -> Config:
         if given.get("eval_every"):
             raise InputError("eval_every needs a second env: give an id or a function that makes the env")
         inherited["eval_every"] = 0
-    return resolve(settings, Task(supply.task_name, layout.dims > 0), inherited)
+    images = any(field.image for field in ObservationLayout(supply.observation_space).fields)
+    return resolve(settings, Task(supply.task_name, layout.dims > 0, images), inherited)
+
+
+def _value_heads(parent: Agent, config: Config) -> dict[str, torch.Tensor]:
+    """The critic's last layer for other signals: a head is kept if its signal is, and a new one starts at zero."""
+    old = [spec.name for spec in added(parent.options["signals"])]
+    rows = [0, *(old.index(spec.name) + 1 if spec.name in old else -1 for spec in added(config.rewards.signals))]
+    layers = parent._policy.critic.dense
+    return {
+        f"critic.layers.{len(layers) - 1}.{name}": torch.cat([tensor, torch.zeros_like(tensor[:1])])[rows]
+        for name, tensor in layers[-1].state_dict().items()
+    }
 
 
 def _inherit(agent: Agent, settings: Settings, supply: EnvSupply) -> dict[str, Any]:

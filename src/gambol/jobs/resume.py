@@ -1,18 +1,22 @@
 """`resume`: go on from a run's newest whole checkpoint."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gambol.config.options import CHANGEABLE, CUSTOM, Config, WatchOptions
+from gambol.config.options import CHANGEABLE, Config, WatchOptions
 from gambol.config.resolve import Settings, config_from_json, given_values
+from gambol.config.signals import Spec, parse_spec
+from gambol.config.values import CUSTOM
 from gambol.envs.stored import is_same_env, stored_source
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError, log
 from gambol.jobs.plan import STRUCTURE, Custom, Plan
 from gambol.jobs.recorder import Recorder
+from gambol.jobs.signals import signal_flags
 from gambol.jobs.train import Callback, run
 from gambol.jobs.trainer import Trainer
 from gambol.policy.agent import Agent
@@ -56,6 +60,7 @@ def _plan(env_name: str, config: Config, env: Any, settings: Settings, custom: C
     if (config.explore.noise == CUSTOM) != (custom.noise is not None):
         raise InputError("a run resumes with its own noise: pass noise=... to gambol.resume only if it was an object")
     given = given_values(settings)
+    _check_signals(config, given.get("signals"))
     wrappers = given.get("wrappers") if custom.wrappers is None else custom.wrappers
     source = stored_source(env_name, config.env, env, given.get("env_kwargs"), wrappers)
     config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
@@ -64,11 +69,26 @@ def _plan(env_name: str, config: Config, env: Any, settings: Settings, custom: C
     return Plan(config, EnvSupply(source, config.env.envs, config.env.vector == "native"), custom)
 
 
+def _check_signals(config: Config, given: Sequence[str] | None) -> None:
+    if given is None and (flags := signal_flags(config)):
+        how = "gambol.resume(signals=[...])" if CUSTOM in flags else shlex.join(flags)
+        raise InputError(f"this run has its own signal, and gambol runs no code that only a config names. Pass {how}")
+    if given is not None and _wherever(given) != _wherever(config.rewards.signals):
+        stored = shlex.join(config.rewards.signals) or "none"
+        raise InputError(f"signals cannot change in a resumed run, and this one's are: {stored}")
+
+
+def _wherever(signals: Sequence[str]) -> list[Spec]:
+    """Without the files that hold their classes, which may have moved."""
+    return [spec._replace(name=spec.name.rpartition(":")[2]) for spec in map(parse_spec, signals)]
+
+
 def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bool) -> None:
     before, now = config_from_json(checkpoint.options, str(path)).flat(), config.flat()
     if steps_given and config.run.steps < min(checkpoint.step, before["steps"]):
         raise InputError(f"steps is the new total, and the run has already taken {checkpoint.step:,}")
     changed = [name for name in now if now[name] != before[name]]
+    _check_signals(config, before["signals"])
     if fixed := [name for name in changed if name in (*STRUCTURE, "algo", "envs", "noise")]:
         raise InputError(f"config.json has been edited, and these cannot change within a run: {', '.join(fixed)}")
     if telling := [f"{name} from {before[name]} to {now[name]}" for name in changed if name not in _HARMLESS]:

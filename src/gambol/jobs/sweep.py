@@ -16,6 +16,7 @@ from gambol.envs.stored import naming_flags, wrappers_need_naming
 from gambol.envs.supply import CORES_VARIABLE, usable_cores
 from gambol.errors import NOTICE, InputError, Interrupted, log, printable
 from gambol.jobs.plan import Custom, make_plan
+from gambol.jobs.signals import signal_flags
 from gambol.jobs.stopping import StopRequest
 from gambol.report.figures import describe_results
 from gambol.runs.folder import RunFolder
@@ -26,7 +27,7 @@ _LOG = "log.txt"
 
 
 def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list[str]:
-    """Check every run, then write their configs. Returns the flags that name the env's code."""
+    """Check every run, then write their configs. Returns the flags that name the code of the env and the signals."""
     folder.check_unused()
     plans = {}
     for name, settings in runs.items():
@@ -37,12 +38,15 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
     wrappers = {plan.config.env.wrappers for plan in plans.values()}
     if len(wrappers) > 1 and any(map(wrappers_need_naming, wrappers)):
         raise InputError("a sweep cannot vary local wrappers. Apply them in a factory, and sweep its env_kwargs.")
+    signals = {tuple(signal_flags(plan.config)) for plan in plans.values()}
+    if len(signals) > 1:
+        raise InputError("a sweep cannot vary signals of your own. Start one sweep for each.")
     with folder.locked():
         folder.check_unused()
         for name, plan in plans.items():
             RunFolder(folder.path / name).write_config(plan.supply.name, plan.config.to_json())
         write_json(folder.sweep, {"format_version": FORMAT_VERSION, "runs": list(plans)})
-    return naming_flags(env, wrappers.pop())
+    return [*naming_flags(env, wrappers.pop()), *signals.pop()]
 
 
 def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: bool) -> list[dict[str, Any]]:

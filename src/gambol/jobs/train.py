@@ -11,6 +11,7 @@ from gambol.errors import DivergedError, GambolError, InputError, Interrupted
 from gambol.jobs.examiner import Examiner
 from gambol.jobs.plan import Custom, Plan, make_plan
 from gambol.jobs.recorder import Recorder, crossed
+from gambol.jobs.signals import signal_flags
 from gambol.jobs.stopping import StopRequest
 from gambol.jobs.trainer import Trainer
 from gambol.policy.agent import Agent
@@ -104,9 +105,9 @@ def _loop(
 
 def _resume_command(plan: Plan, folder: RunFolder) -> str:
     name, wrappers = plan.supply.name, plan.config.env.wrappers
-    if name.startswith(PYTHON) or plan.custom.noise is not None or plan.custom.wrappers is not None:
-        return f"gambol.resume({str(folder.path)!r}, ...), giving any env, wrappers or noise that were objects again"
-    return folder.resume_command(*naming_flags(name, wrappers))
+    if name.startswith(PYTHON) or plan.custom.noise is not None or plan.custom.wrappers or plan.custom.signals:
+        return f"gambol.resume({str(folder.path)!r}, ...), giving again what were Python objects"
+    return folder.resume_command(*naming_flags(name, wrappers), *signal_flags(plan.config))
 
 
 def _headline(trainer: Trainer, recorder: Recorder | None) -> dict[str, str]:
@@ -122,7 +123,20 @@ def _headline(trainer: Trainer, recorder: Recorder | None) -> dict[str, str]:
         f"seed {config.run.seed}",
         "preset": "none, so the general defaults" if preset == "none" else preset,
         "explore": exploration,
+        "sees": _what_it_sees(trainer),
+        "signals": ", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals),
         "envs": f"{trainer.envs.count} {trainer.envs.description}",
         "backend": f"{trainer.backend.name} ({trainer.backend_reason})",
     }
-    return lines if recorder is None else lines | {"run": str(recorder.folder.path)}
+    lines["run"] = "" if recorder is None else str(recorder.folder.path)
+    return {name: text for name, text in lines.items() if text}
+
+
+def _what_it_sees(trainer: Trainer) -> str:
+    """Empty for a policy that reads only vectors."""
+    policy, net, parts = trainer.policy, trainer.config.net, []
+    for field in policy.cameras:
+        assert field.image is not None
+        kind = "an image" if field.counts is None else "a grid of codes"
+        parts.append(f"{field.name} as {kind}, {field.image.height}×{field.image.width}×{field.image.channels}")
+    return "; ".join([*parts, *([f"its past, through {net.memory_size} {net.memory} units"] if net.memory else [])])

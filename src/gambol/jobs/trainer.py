@@ -8,14 +8,17 @@ from typing import Self
 
 from threadpoolctl import threadpool_limits
 
+from gambol.config.signals import extrinsic
 from gambol.errors import EnvError, log
 from gambol.jobs.plan import Plan
 from gambol.jobs.seeds import derive_seed, derive_seeds
-from gambol.learn.adam import FlatAdam
+from gambol.jobs.signals import make_signals
 from gambol.learn.backend import choose_backend
 from gambol.learn.collector import Collector, check_rollout_size
 from gambol.learn.learner import Learner
+from gambol.learn.rewards import Rewards
 from gambol.learn.statistics import TrainingStatistics
+from gambol.nets.adam import FlatAdam
 from gambol.nets.tensors import checked_device, torch_threads
 from gambol.policy.files import check_spaces, policy_state, rebuild_policy
 from gambol.policy.network import Policy
@@ -96,13 +99,17 @@ class Trainer:
         run, envs, learn = self.config.run, self.config.env.envs, self.config.learn
         self.policy = policy.to(checked_device(run.device))
         check_rollout_size(policy, envs, learn.n_steps)
-        _say_how_observations_are_read(policy)
+        if left_out := policy.observations.left_out:
+            log.warning(f"Text is left out of what the policy sees: {', '.join(left_out)}.")
+        self.signals = make_signals(self.config, self.plan.supply, self.plan.custom.signals)
         noise, adam = self.plan.make_noise(envs, policy, "noise"), FlatAdam(policy)
         self.envs = self._resources.enter_context(closing(self.plan.supply.for_training(self.config.env, run.steps)))
         self.backend, self.backend_reason = choose_backend(run.backend, policy, adam)
         self._resources.enter_context(threadpool_limits(run.threads, "blas"))  # the kernels' BLAS is loaded by now
         self._collector = Collector(self.envs, policy, self.backend.act, noise)
-        self._learner = Learner(policy, adam, self.backend, run.algo, learn, envs, derive_seed(run.seed, "order"))
+        strength, fade = extrinsic(self.config.rewards.signals).strength, self.config.rewards.fade_signals
+        rewards = Rewards(policy, learn, envs, self.signals, strength, fade)
+        self._learner = Learner(policy, adam, self.backend, rewards, run.algo, learn, derive_seed(run.seed, "order"))
         self.statistics = TrainingStatistics(policy.actions.width)
 
     def _stored_policy(self, path: Path, checkpoint: Checkpoint) -> Policy:
@@ -120,14 +127,8 @@ class Trainer:
             self._learner.load_state_dict(state["learner"])
             self.statistics.load_state_dict(state["statistics"])
             restarted = self._collector.load_state_dict(state["collector"], self._env_seeds())
-            self._learner.reward_scale.returns[restarted] = 0
+            if restarted.any():
+                self._learner.rewards.restart(restarted)
 
     def _env_seeds(self) -> list[int]:
         return derive_seeds(self.config.run.seed, "envs", self.config.env.envs, self.step)
-
-
-def _say_how_observations_are_read(policy: Policy) -> None:
-    if left_out := policy.observations.left_out:
-        log.warning(f"Text is left out of what the policy sees: {', '.join(left_out)}.")
-    if images := [field.name for field in policy.observations.fields if field.is_image]:
-        log.warning(f"The policy has no convolutions, so it reads as a flat vector: {', '.join(images)}.")

@@ -6,9 +6,9 @@ import numpy as np
 
 from gambol.errors import InputError
 from gambol.explore import Noise
-from gambol.learn.adam import FlatAdam
 from gambol.learn.losses import Objective, Samples
 from gambol.learn.reference import ReferenceBackend
+from gambol.nets.adam import FlatAdam
 from gambol.policy.network import Policy, State
 from gambol.spaces.observations import Observations
 
@@ -40,6 +40,8 @@ class Backend(Protocol):
 def why_not_compiled(policy: Policy) -> str | None:
     if policy.device.type != "cpu":
         return f"the kernels run on the CPU, and the device is {policy.device.type}"
+    if policy.trunk is not None:
+        return f"the kernels cover MLPs, and this policy has {'convolutions' if policy.cameras else 'a memory'}"
     if policy.std is not None and policy.std.full:
         return f"the kernels cover diagonal Gaussians, and the std head is {policy.std.kind}"
     return None

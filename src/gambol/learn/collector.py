@@ -1,5 +1,6 @@
 """Step a policy through envs, and keep what happened."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,8 +23,10 @@ MAX_ROLLOUT_BYTES = 16 * 2**30
 
 
 def check_rollout_size(policy: Policy, envs: int, n_steps: int) -> None:
-    # Each feature is held three times as float32: stored, flattened and standardised.
-    size = envs * (n_steps + 1) * 4 * (3 * policy.observations.features + policy.actions.outputs + 16)
+    # An observation is held about three times: a vector as float32, and an image in its own dtype.
+    images = sum(math.prod(field.shape) * field.dtype.itemsize for field in policy.cameras)
+    floats = 3 * (policy.encoder.features + policy.memory_width) + policy.actions.outputs + 16
+    size = envs * (n_steps + 1) * (3 * images + 4 * floats)
     if size > MAX_ROLLOUT_BYTES:
         raise InputError(
             f"{envs:,} envs × {n_steps:,} steps need about {size / 2**30:,.0f} GB, and the limit is "
@@ -52,24 +55,26 @@ class Collector:
         for t in range(n_steps):
             for name, values in self._observations.items():
                 rollout.observations[name][t] = values
+            if self._policy.memory_width:
+                rollout.memories[t] = self._memories()
             actions, rollout.prior_means[t] = self._act(self._observations, self._state, self._noise)
             rollout.actions[t] = actions
             self.steps_done += self._envs.count
             start = time.perf_counter()
             self._observations, rewards, endings, idle = self._envs.step(actions)
             self.env_seconds += time.perf_counter() - start
-            rollout.rewards[t, :, 0] = rewards
+            rollout.rewards[t] = rewards
             if endings or idle:
-                prior_means = self._prior_means()
+                prior_means, memories = self._prior_means(), self._memories()
                 for ending in endings:
                     env = ending.env
                     rollout.terminated[t, env], rollout.truncated[t, env] = ending.terminated, ending.truncated
-                    rollout.finals.append(Final(t, ending, prior_means[env : env + 1]))
+                    rollout.finals.append(Final(t, ending, prior_means[env : env + 1], memories[env : env + 1].copy()))
                 rollout.valid[t, idle] = False
                 self._restart([ending.env for ending in endings] + idle)
         for name, values in self._observations.items():
             rollout.observations[name][n_steps] = values
-        rollout.prior_means[n_steps] = self._prior_means()
+        rollout.prior_means[n_steps], rollout.memories[n_steps] = self._prior_means(), self._memories()
         self._measure_jitter(rollout)
         return rollout
 
@@ -112,13 +117,16 @@ class Collector:
     def _prior_means(self) -> np.ndarray:
         return self._policy.prior_mean(self._state, self._envs.count).cpu().numpy()
 
+    def _memories(self) -> np.ndarray:
+        memory = self._state.get("memory")
+        return np.empty((self._envs.count, 0), np.float32) if memory is None else memory.cpu().numpy()
+
     def _measure_jitter(self, rollout: Rollout) -> None:
         layout = self._policy.actions
         if not layout.dims:
             return
         actions = rollout.actions[..., : layout.dims]
-        goes_on = rollout.valid & ~rollout.terminated & ~rollout.truncated
-        carried = np.where(goes_on[..., None], actions, np.float32(np.nan))
+        carried = np.where(rollout.cuts[..., None], np.float32(np.nan), actions)
         rollout.jitter[:] = layout.jitter(actions, np.concatenate([self._last_actions[None], carried[:-1]]))
         self._last_actions = carried[-1].copy()
 
@@ -127,8 +135,9 @@ class Collector:
         return Rollout(
             observations=policy.observations.empty(n_steps + 1, envs),
             prior_means=np.empty((n_steps + 1, envs, policy.prior_dims), np.float32),
+            memories=np.empty((n_steps + 1, envs, policy.memory_width), np.float32),
             actions=np.empty((n_steps, envs, policy.actions.width), np.float32),
-            rewards=np.zeros((n_steps, envs, policy.signals)),
+            rewards=np.zeros((n_steps, envs)),
             terminated=np.zeros((n_steps, envs), bool),
             truncated=np.zeros((n_steps, envs), bool),
             valid=np.ones((n_steps, envs), bool),

@@ -4,20 +4,22 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gambol.config.options import LearnOptions
 from gambol.envs.batch import join_observations
 from gambol.errors import DivergedError
-from gambol.learn.adam import FlatAdam
 from gambol.learn.backend import Backend
 from gambol.learn.losses import Objective, Samples, Terms
-from gambol.learn.reward_scale import RewardScale
+from gambol.learn.rewards import Rewards
 from gambol.learn.rollout import Rollout
-from gambol.nets.tensors import to_tensor, to_tensors
+from gambol.learn.sequences import number_places, shuffle_sequences
+from gambol.nets.adam import FlatAdam
+from gambol.nets.tensors import rows_per_pass, to_tensor, to_tensors
 from gambol.policy.network import Policy
+from gambol.policy.trunk import Sight
 from gambol.storage import Tree
 
-_ROWS_PER_PASS = 4096  # bounds the activations of a large rollout, and keeps them in the cache
 _ROWS_FOR_MOMENTS = 256
 
 
@@ -40,63 +42,81 @@ def make_objective(algo: str, options: LearnOptions, samples: int, remaining: fl
 
 class Learner:
     def __init__(
-        self, policy: Policy, adam: FlatAdam, backend: Backend, algo: str, options: LearnOptions, envs: int, seed: int
+        self,
+        policy: Policy,
+        adam: FlatAdam,
+        backend: Backend,
+        rewards: Rewards,
+        algo: str,
+        options: LearnOptions,
+        seed: int,
     ) -> None:
         self._policy, self._adam, self._backend, self._algo, self._options = policy, adam, backend, algo, options
-        self._generator = np.random.default_rng(seed)
-        self.reward_scale = RewardScale(envs, options.gamma)
-        self._gammas = np.full(policy.signals, options.gamma)
+        self.rewards, self._generator = rewards, np.random.default_rng(seed)
 
     def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
-        """Update the policy, and return the metrics under Stable-Baselines3's names."""
+        """Update the signals and the policy, and return the metrics, under Stable-Baselines3's names if it has any."""
         if not (count := rollout.steps):
             return {}
-        samples = self.prepare(rollout)
+        rewards, signal_metrics = self.rewards.give(rollout)
+        samples = self.prepare(rollout, rewards)
         objective = make_objective(self._algo, self._options, count, remaining)
-        if objective.is_ppo:
-            orders = self._generator.permuted(np.tile(np.arange(count), (self._options.n_epochs, 1)), axis=1)
-        else:
-            orders = np.arange(count)[None]
-        rows = self._backend.update(samples, orders, objective)
+        rows = self._backend.update(samples, self._orders(samples, objective.is_ppo), objective)
         if not (np.isfinite(rows).all() and np.isfinite(self._adam.weights.cpu().numpy()).all()):
             raise DivergedError(
                 "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
                 "learning rate, raise min_std, or keep observations and rewards normalised."
             )
-        return self._metrics(rows.mean(axis=0).tolist(), samples, objective)
+        return self._metrics(rows.mean(axis=0).tolist(), samples, objective) | signal_metrics
 
     @torch.no_grad()
-    def prepare(self, rollout: Rollout) -> Samples:
+    def prepare(self, rollout: Rollout, rewards: np.ndarray) -> Samples:
         """Judge the rollout as the policy that acted saw it, then take it into the observations' moments."""
         policy, device = self._policy, self._policy.device
-        steps, envs = rollout.valid.shape
-        # Rows: every step, the observations after the last, then the final ones of episodes.
+        (steps, envs), finals = rollout.valid.shape, rollout.finals
+
+        def rows_of(array: np.ndarray, final_rows: list[np.ndarray]) -> Tensor:
+            """Every step, the one after the last, then the ends of episodes."""
+            return to_tensor(np.concatenate([array.reshape((steps + 1) * envs, -1), *final_rows]), device)
+
         flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in rollout.observations.items()}
-        observations = join_observations([flat, *(final.ending.observation for final in rollout.finals)])
-        prior_means = [rollout.prior_means.reshape((steps + 1) * envs, -1), *(f.prior_mean for f in rollout.finals)]
-        prior_mean = to_tensor(np.concatenate(prior_means), device)
-        features = policy.encoder.flatten(to_tensors(observations, device))
-        inputs = policy.inputs(features, prior_mean)
-        values = torch.cat([policy.values(part) for part in inputs.split(_ROWS_PER_PASS)]).cpu().numpy()
-        advantages, values = self._advantages(rollout, values.astype(np.float64))
+        observations = to_tensors(join_observations([flat, *(final.ending.observation for final in finals)]), device)
+        prior_mean = rows_of(rollout.prior_means, [final.prior_mean for final in finals])
+        memories = rows_of(rollout.memories, [final.memory for final in finals])
+        raw = policy.encoder.flatten(observations)
+        features = self._features(policy.inputs(raw, prior_mean), observations, memories)
+        size = rows_per_pass(features.shape[1])
+        values = torch.cat([policy.values(part) for part in features.split(size)]).cpu().numpy()
+        advantages, values = self._advantages(rollout, rewards, values.astype(np.float64))
 
         valid = slice(steps * envs) if rollout.valid.all() else np.flatnonzero(rollout.valid)
         actions = to_tensor(rollout.actions.reshape(steps * envs, -1)[valid], device)
         log_probs = actions.new_zeros(len(actions))
         if self._algo == "ppo":
-            parts = zip(inputs[valid].split(_ROWS_PER_PASS), actions.split(_ROWS_PER_PASS), strict=True)
+            parts = zip(features[valid].split(size), actions.split(size), strict=True)
             log_probs = torch.cat([policy.log_prob_and_entropy(*part)[0] for part in parts])
         # The update fits the weights to the new moments, which are those that the next rollout acts with.
-        policy.encoder.update(features[valid])
-        columns = advantages.mean(axis=-1), values, advantages + values
+        images = {field.name: observations[field.name][valid] for field in policy.cameras}
+        policy.update_moments(raw[valid], images)
+        inputs: Tensor | Sight = (vectors := policy.inputs(raw[valid], prior_mean[valid]))
+        if policy.trunk is not None:
+            places = number_places(rollout.valid, rollout.cuts, self._options.sequence_length)
+            inputs = Sight(vectors, images, memories[valid], to_tensor(places, device))
+        columns = self._mix(advantages[rollout.valid]), values[rollout.valid], (advantages + values)[rollout.valid]
         return Samples(
-            policy.inputs(features[valid], prior_mean[valid]),
-            actions,
-            log_probs,
-            *(to_tensor(column[rollout.valid].astype(np.float32), device) for column in columns),
+            inputs, actions, log_probs, *(to_tensor(column.astype(np.float32), device) for column in columns)
         )
 
-    def _advantages(self, rollout: Rollout, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _features(self, vectors: Tensor, observations: dict[str, Tensor], memories: Tensor) -> Tensor:
+        """What actor and critic read, each row by one step from its stored memory."""
+        trunk = self._policy.trunk
+        if trunk is None:
+            return vectors
+        sight = Sight(vectors, observations, memories, vectors.new_zeros(len(vectors)))
+        parts = sight.split(rows_per_pass(self._policy.observations.features))
+        return torch.cat([trunk.step(part.vectors, part.images, part.memories)[0] for part in parts])
+
+    def _advantages(self, rollout: Rollout, rewards: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Advantages and values, each (steps, envs, signals), from the values of all of `prepare`'s rows."""
         options, (steps, envs) = self._options, rollout.valid.shape
         if not options.use_critic:
@@ -104,15 +124,26 @@ class Learner:
         along = values[: (steps + 1) * envs].reshape(steps + 1, envs, -1)
         next_values = along[1:].copy()
         for final, value in zip(rollout.finals, values[(steps + 1) * envs :], strict=True):
-            next_values[final.step, final.ending.env] = 0.0 if final.ending.terminated else value
-        cuts = rollout.terminated | rollout.truncated | ~rollout.valid
-        rewards = rollout.rewards.copy()
-        if options.action_rate_penalty:
-            rewards[..., 0] -= options.action_rate_penalty * np.nan_to_num(rollout.jitter)
-        if options.normalize_reward:
-            rewards[..., 0] = self.reward_scale(rewards[..., 0], cuts, rollout.valid)
-        lam = options.gae_lambda if options.use_gae else 1.0
-        return self._backend.advantages(rewards, along[:-1], next_values, cuts, self._gammas, lam), along[:-1]
+            ending = final.ending
+            next_values[final.step, ending.env] = value * self.rewards.survives if ending.terminated else value
+        lam, gammas = options.gae_lambda if options.use_gae else 1.0, self.rewards.gammas
+        return self._backend.advantages(rewards, along[:-1], next_values, rollout.cuts, gammas, lam), along[:-1]
+
+    def _mix(self, advantages: np.ndarray) -> np.ndarray:
+        """Average over the signals that are on. A2C's one minibatch is standardised here, and PPO's in its loss."""
+        mixed = advantages[:, self.rewards.is_on].mean(axis=1)
+        if self._algo == "a2c" and self._options.normalize_advantage and len(mixed) > 1:
+            return (mixed - mixed.mean()) / (mixed.std(ddof=1) + 1e-8)
+        return mixed
+
+    def _orders(self, samples: Samples, is_ppo: bool) -> np.ndarray:
+        count, epochs = len(samples.inputs), self._options.n_epochs
+        if self._policy.memory_width:
+            places = samples.inputs.places.cpu().numpy()
+            return shuffle_sequences(places, epochs, self._generator) if is_ppo else places.argsort()[None]
+        if is_ppo:
+            return self._generator.permuted(np.tile(np.arange(count), (epochs, 1)), axis=1)
+        return np.arange(count)[None]
 
     @torch.no_grad()
     def _metrics(self, means: list[float], samples: Samples, objective: Objective) -> dict[str, float]:
@@ -132,20 +163,18 @@ class Learner:
             metrics["train/entropy_loss"] = -terms.entropy / count
         if self._options.use_critic:
             metrics["train/value_loss"] = terms.value_loss
-            targets, values = samples.targets.cpu().numpy(), samples.values.cpu().numpy()
+            on = self.rewards.is_on
+            targets, values = (column.cpu().numpy()[:, on].sum(axis=1) for column in (samples.targets, samples.values))
             if (variance := float(targets.var(dtype=np.float64))) > 0:
                 metrics["train/explained_variance"] = 1 - float((targets - values).var(dtype=np.float64)) / variance
         # An odd stride, so that the rows come from all envs.
         return metrics | self._policy.moments(samples.inputs[:: count // _ROWS_FOR_MOMENTS | 1])
 
     def state_dict(self) -> Tree:
-        return {
-            "adam": self._adam.state_dict(),
-            "reward_scale": self.reward_scale.state_dict(),
-            "generator": self._generator.bit_generator.state,
-        }
+        own = {"adam": self._adam.state_dict(), "generator": self._generator.bit_generator.state}
+        return own | self.rewards.state_dict()
 
     def load_state_dict(self, state: Tree) -> None:
         self._adam.load_state_dict(state["adam"])
-        self.reward_scale.load_state_dict(state["reward_scale"])
+        self.rewards.load_state_dict(state)
         self._generator.bit_generator.state = state["generator"]

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gambol.explore import Noise
-from gambol.learn.adam import FlatAdam
 from gambol.learn.advantages import gae
 from gambol.learn.losses import Objective, Samples, Terms, a2c_loss, ppo_loss
+from gambol.nets.adam import FlatAdam
 from gambol.nets.tensors import to_tensors
 from gambol.policy.network import Policy, State
 from gambol.spaces.observations import Observations
@@ -28,9 +28,10 @@ class ReferenceBackend:
         return step.actions.cpu().numpy(), step.prior_mean.cpu().numpy()
 
     def gradient(self, batch: Samples, objective: Objective) -> tuple[Tensor, Terms]:
-        log_probs, entropies = self._policy.log_prob_and_entropy(batch.inputs, batch.actions)
+        features = self._policy.features(batch.inputs)
+        log_probs, entropies = self._policy.log_prob_and_entropy(features, batch.actions)
         loss = ppo_loss if objective.is_ppo else a2c_loss
-        terms = loss(log_probs, entropies, self._policy.values(batch.inputs), batch, objective)
+        terms = loss(log_probs, entropies, self._policy.values(features), batch, objective)
         return self._adam.gradient(terms.loss), terms
 
     def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:

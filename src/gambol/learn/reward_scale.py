@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gambol.nets.encoder import merge_moments
+from gambol.nets.moments import merge_moments
 from gambol.storage import Tree
 
 CLIP = 10.0

@@ -15,6 +15,7 @@ class Final(NamedTuple):
     step: int
     ending: Ending
     prior_mean: np.ndarray  # (1, prior_dims)
+    memory: np.ndarray  # (1, memory_width)
 
 
 @dataclass
@@ -23,8 +24,9 @@ class Rollout:
 
     observations: Observations  # each (T + 1, N, ...), in its own dtype
     prior_means: np.ndarray  # (T + 1, N, prior_dims)
+    memories: np.ndarray  # (T + 1, N, memory_width), before each step
     actions: np.ndarray  # (T, N, width), as sampled: not clipped
-    rewards: np.ndarray  # (T, N, signals); the env's comes first
+    rewards: np.ndarray  # (T, N), the env's own
     terminated: np.ndarray  # (T, N)
     truncated: np.ndarray  # (T, N)
     valid: np.ndarray  # (T, N); False where an env took no action
@@ -34,3 +36,8 @@ class Rollout:
     @property
     def steps(self) -> int:
         return int(self.valid.sum())
+
+    @property
+    def cuts(self) -> np.ndarray:
+        """(T, N); True where the next step does not go on from this one."""
+        return self.terminated | self.truncated | ~self.valid

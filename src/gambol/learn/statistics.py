@@ -21,7 +21,8 @@ class TrainingStatistics:
 
     def add(self, rollout: Rollout, step: int) -> dict[str, float]:
         """Take in the rollout that ended at `step`, and return metrics under Stable-Baselines3's names."""
-        self._episodes.extend((end.total_reward, end.length, end.success) for _, end, _ in rollout.finals)
+        endings = (final.ending for final in rollout.finals)
+        self._episodes.extend((end.total_reward, end.length, end.success) for end in endings)
         actions = rollout.actions[rollout.valid[:, 0], 0]
         if len(self.first_actions) < TRACE_STEPS:
             self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]

@@ -1,46 +1,26 @@
 """From named observations to one standardised vector."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gambol.spaces.observations import ObservationLayout
-
-CLIP = 10.0
-_VARIANCE_FLOOR = 1e-8
+from gambol.nets.moments import Moments
+from gambol.spaces.observations import Field
 
 
-def merge_moments(count: int, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The mean and variance of `count` earlier rows together with a batch (Chan et al. 1979), in float64."""
-    share = len(batch) / (count + len(batch))
-    shift = batch.mean(axis=0, dtype=np.float64) - mean
-    variance = (1 - share) * (variance + share * shift**2) + share * batch.var(axis=0, dtype=np.float64)
-    return mean + share * shift, variance
-
-
-class VectorEncoder(nn.Module):
+class VectorEncoder(Moments):
     """Flattens each field, one-hot encodes categorical ones, and standardises the others by running moments."""
 
-    mean: Tensor
-    variance: Tensor
-    scale: Tensor
-    count: Tensor
-
-    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
-        super().__init__()
-        self.fields, self.normalize = layout.fields, normalize
-        sizes = [field.features for field in self.fields]
+    def __init__(self, fields: Sequence[Field], normalize: bool) -> None:
+        sizes = [field.features for field in fields]
         # A rare category would be blown up to the clip, so one-hot columns stay as they are.
-        self._numeric = np.repeat([field.counts is None for field in self.fields], sizes)
-        self.register_buffer("mean", torch.zeros(layout.features))
-        self.register_buffer("variance", torch.ones(layout.features))
-        self.register_buffer("scale", torch.ones(layout.features))
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        super().__init__((sum(sizes),), np.repeat([field.counts is None for field in fields], sizes))
+        self.fields, self.features, self.normalize = fields, sum(sizes), normalize
         self._first_columns = {
             field.name: torch.from_numpy(field.counts.cumsum() - field.counts - field.starts)
-            for field in self.fields
+            for field in fields
             if field.counts is not None
         }
 
@@ -55,22 +35,17 @@ class VectorEncoder(nn.Module):
             else:
                 columns = values.long() + self._first_columns[field.name].to(values.device)
                 parts.append(self.mean.new_zeros(len(values), field.features).scatter_(1, columns, 1.0))
+        if not parts:
+            return self.mean.new_empty(len(next(iter(observations.values()))), 0)
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
-    def standardize(self, features: Tensor) -> Tensor:
-        return ((features - self.mean) * self.scale).clamp_(-CLIP, CLIP) if self.normalize else features
+    def standardize(self, values: Tensor) -> Tensor:
+        return super().standardize(values) if self.normalize else values
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         return self.standardize(self.flatten(observations))
 
-    def update(self, features: Tensor) -> None:
+    def update(self, values: Tensor) -> None:
         """Take raw features into the running moments."""
-        if not self.normalize:
-            return
-        old_mean, old_variance = self.mean.cpu().double().numpy(), self.variance.cpu().double().numpy()
-        mean, variance = merge_moments(int(self.count), old_mean, old_variance, features.cpu().numpy())
-        mean, variance = np.where(self._numeric, mean, 0.0), np.where(self._numeric, variance, 1.0)
-        scale = (variance + _VARIANCE_FLOOR) ** -0.5
-        for buffer, moments in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
-            buffer.copy_(torch.from_numpy(moments.astype(np.float32)))
-        self.count += len(features)
+        if self.normalize and self.features:
+            super().update(values)

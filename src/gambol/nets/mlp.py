@@ -8,7 +8,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu, "elu": functional.elu}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": functional.elu,
+    "swish": functional.silu,
+}
+
+
+def initialize_layer(weight: Tensor, bias: Tensor, generator: torch.Generator, orthogonal_gain: float | None) -> None:
+    """Orthogonal weights, or without a gain torch's uniform ones."""
+    if orthogonal_gain is not None:
+        nn.init.orthogonal_(weight, orthogonal_gain, generator)
+        return
+    bound = weight[0].numel() ** -0.5
+    for parameter in (weight, bias):
+        nn.init.uniform_(parameter, -bound, bound, generator)
 
 
 class Dense(nn.Module):
@@ -18,14 +33,6 @@ class Dense(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def initialize(self, generator: torch.Generator, orthogonal_gain: float | None) -> None:
-        if orthogonal_gain is not None:
-            nn.init.orthogonal_(self.weight, orthogonal_gain, generator)
-            return
-        bound = self.weight.shape[1] ** -0.5
-        for parameter in (self.weight, self.bias):
-            nn.init.uniform_(parameter, -bound, bound, generator)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self.weight, self.bias)
@@ -43,7 +50,7 @@ class MLP(nn.Module):
     def initialize(self, generator: torch.Generator, orthogonal: bool, head_gain: float) -> None:
         for layer in self.dense:
             gain = head_gain if layer is self.dense[-1] else math.sqrt(2)
-            layer.initialize(generator, gain if orthogonal else None)
+            initialize_layer(layer.weight, layer.bias, generator, gain if orthogonal else None)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The last hidden layer's features, and the head's outputs."""

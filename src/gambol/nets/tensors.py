@@ -33,6 +33,20 @@ def to_tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[s
     return {name: to_tensor(array, device) for name, array in arrays.items()}
 
 
+def to_nested_tensors(tree: Any, device: torch.device) -> Any:
+    """A tree with its arrays turned into tensors."""
+    if isinstance(tree, Mapping):
+        return {key: to_nested_tensors(value, device) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(to_nested_tensors(value, device) for value in tree)
+    return to_tensor(tree, device) if isinstance(tree, np.ndarray) else tree
+
+
+def rows_per_pass(features: int) -> int:
+    """How many rows to send through a network at once: it bounds the activations, and keeps them in the cache."""
+    return max(1, min(4096, 2**21 // features))
+
+
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 

@@ -10,8 +10,10 @@ import torch
 from gymnasium import Space
 
 from gambol.config import values
-from gambol.config.options import CUSTOM, Config
+from gambol.config.options import Config
 from gambol.config.resolve import config_from_json, parse_value
+from gambol.config.values import CUSTOM
+from gambol.envs.stored import stored_source
 from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.noise_table import is_factory
@@ -64,8 +66,9 @@ class Agent:
     ) -> tuple[Any, dict[str, np.ndarray] | None]:
         """Return the action for one observation or a batch, and the state to pass to the next call.
 
-        The state is the history of actions, or None for a policy without a prior. `episode_start`, one flag or
-        one for each env, clears it. With `deterministic` off, actions carry the noise of training.
+        The state is the memory and the prior's history of actions, or None for a policy with neither.
+        `episode_start`, one flag or one for each env, clears it. With `deterministic` off, actions carry the noise
+        of training.
         """
         policy = self._policy
         batch = policy.observations.batch_size(observation)
@@ -85,6 +88,11 @@ class Agent:
         rows = step.actions.cpu().numpy()
         action = policy.actions.to_list(rows)[0] if batch is None else policy.actions.to_batch(rows)
         return action, to_arrays(step.state) or None
+
+    def make_env(self, env: Any = None, *, env_kwargs: Any = None, wrappers: Any = None) -> Any:
+        """The env of training, or `env`, with the wrappers, preprocessing, pixels and frame stack of training."""
+        kwargs = parse_value(values.keywords, env_kwargs or {}, "env_kwargs")
+        return stored_source(self._env_name, self._config.env, env, kwargs, wrappers).make()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy into the folder `path`, or as that file if it ends in .safetensors."""
@@ -114,7 +122,7 @@ class Agent:
         fresh = self._policy.initial_state(len(starts))
         self._stateless_calls = self._stateless_calls + 1 if fresh and state is None and not said_start else 0
         if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
-            log.warning("This policy acts on its past actions: pass the state that predict returns to the next call.")
+            log.warning("This policy acts on its past: pass the state that predict returns to the next call.")
         if state is None:
             return fresh
         wanted = {name: tuple(tensor.shape) for name, tensor in fresh.items()}

@@ -33,7 +33,7 @@ def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
     with expecting_contents(path):
         config, state = config_from_json(checkpoint.options, str(path)), checkpoint.components["policy"]
         spaces = rebuild(state["observation_space"]), rebuild(state["action_space"])
-        policy = Policy(*spaces, config.net, config.explore)
+        policy = Policy(*spaces, config.net, config.explore, signals=config.value_heads)
         load_weights(policy, state)
     return policy
 

@@ -8,13 +8,15 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from gambol.config.options import CUSTOM, ExploreOptions, NetOptions
+from gambol.config.options import ExploreOptions, NetOptions
+from gambol.config.values import CUSTOM
 from gambol.errors import InputError
 from gambol.explore import Prior, StdHead, choose, gaussian
 from gambol.explore.kernels import Kernel
 from gambol.explore.roots import symmetrize
 from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
+from gambol.policy.trunk import Sight, Trunk
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 
@@ -29,7 +31,7 @@ class Step(NamedTuple):
 
 
 class Policy(nn.Module):
-    """Two separate MLPs. Both see the observation and the prior's mean.
+    """Two separate MLPs. Both see the observation and the prior's mean, through a trunk if there are images or memory.
 
     The actor's outputs are the Gaussian's means, then each branch's logits. Weights are zero until `initialize`
     or `load_state_dict`.
@@ -55,10 +57,15 @@ class Policy(nn.Module):
         self.net, self.explore, self.signals = net, explore, signals
         dims = self.actions.dims
         self.prior_dims = dims if explore.prior is not None else 0
-        inputs = self.observations.features + self.prior_dims
+        self.cameras = [field for field in self.observations.fields if field.image and net.cnn]
+        vectors = [field for field in self.observations.fields if not (field.image and net.cnn)]
+        width = sum(field.features for field in vectors) + self.prior_dims
+        inputs = width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
         self._check_size(inputs)
 
-        self.encoder = VectorEncoder(self.observations, net.normalize_obs)
+        self.encoder = VectorEncoder(vectors, net.normalize_obs)
+        self.trunk = Trunk(self.cameras, width, net) if self.cameras or net.memory else None
+        self.memory_width = self.trunk.memory.width if self.trunk and self.trunk.memory else 0
         self.actor = MLP(inputs, net.hidden, self.actions.outputs, net.activation)
         self.critic = MLP(inputs, net.hidden, signals, net.activation)
         self.std: StdHead | None = None
@@ -73,6 +80,7 @@ class Policy(nn.Module):
         dims, hidden = self.actions.dims, self.net.hidden
         spread = dims * (dims + 1) // 2 if self.explore.std.endswith("FULL") else dims
         count = 2 * sum(a * b for a, b in pairwise([inputs, *hidden])) + hidden[-1] * (self.actions.outputs + spread)
+        count += 4 * inputs * self.net.memory_size if self.net.memory else 0
         if count > MAX_PARAMETERS:
             raise InputError(f"the networks would have about {count:_} weights; the limit is {MAX_PARAMETERS:_}")
 
@@ -95,21 +103,36 @@ class Policy(nn.Module):
     def initialize(self, generator: torch.Generator) -> None:
         self.actor.initialize(generator, self.net.ortho_init, head_gain=0.01)
         self.critic.initialize(generator, self.net.ortho_init, head_gain=1.0)
+        if self.trunk is not None:
+            self.trunk.initialize(generator, self.net.ortho_init)
 
     @property
     def device(self) -> torch.device:
         return self.low.device
 
     def initial_state(self, envs: int) -> State:
-        return {"history": self.low.new_zeros(envs, self.explore.window, self.prior_dims)} if self.prior_dims else {}
+        shapes = {"history": (self.explore.window, self.prior_dims), "memory": (self.memory_width,)}
+        return {name: self.low.new_zeros(envs, *shape) for name, shape in shapes.items() if shape[-1]}
 
     def prior_mean(self, state: State, envs: int) -> Tensor:
         return self.prior_weights @ state["history"] if self.prior_dims else self.low.new_empty(envs, 0)
 
     def inputs(self, features: Tensor, prior_mean: Tensor) -> Tensor:
-        """What both networks read, from the encoder's raw features."""
+        """What the trunk reads beside images, or without one both networks, from the encoder's raw features."""
         features = self.encoder.standardize(features)
         return torch.cat([features, prior_mean], dim=1) if self.prior_dims else features
+
+    def features(self, inputs: Tensor | Sight) -> Tensor:
+        """What both networks read. The prior's mean comes last."""
+        if isinstance(inputs, Tensor):
+            return inputs
+        assert self.trunk is not None
+        return self.trunk.forward(inputs)
+
+    def update_moments(self, raw: Tensor, images: Mapping[str, Tensor]) -> None:
+        self.encoder.update(raw)
+        for encoder in self.trunk.encoders if self.trunk else ():
+            encoder.update(images[encoder.field.name])
 
     def values(self, inputs: Tensor) -> Tensor:
         """(batch, signals)"""
@@ -121,7 +144,11 @@ class Policy(nn.Module):
         """Act. `noise` maps the actor's features to ε (envs, outputs); without it the action is the mode."""
         raw = self.encoder.flatten(observations)
         prior_mean = self.prior_mean(state, len(raw))
-        features, outputs = self.actor.forward(self.inputs(raw, prior_mean))
+        inputs = self.inputs(raw, prior_mean)
+        if self.trunk is not None:
+            inputs, memory = self.trunk.step(inputs, observations, state.get("memory", raw))
+            state = state | {"memory": memory} if self.memory_width else state
+        features, outputs = self.actor.forward(inputs)
         eps = None if noise is None else noise(features)
         dims, parts = self.actions.dims, []
         if self.std is not None:
@@ -132,7 +159,7 @@ class Policy(nn.Module):
             parts.append(action)
             if self.prior_dims:
                 sent = action.clamp(self.low, self.high)
-                state = {"history": torch.cat([state["history"][:, 1:], sent[:, None]], dim=1)}
+                state = state | {"history": torch.cat([state["history"][:, 1:], sent[:, None]], dim=1)}
         start = dims
         for count in self.actions.branches:
             logits = outputs[:, start : start + count]
@@ -154,7 +181,7 @@ class Policy(nn.Module):
         if self.std is not None:
             mean, std = outputs[:, :dims] if branches else outputs, self.std.forward(features)
             if self.explore.ratio == "rho" or not self.prior_dims:
-                mean, std = self.rho(mean, std, inputs[:, self.observations.features :])
+                mean, std = self.rho(mean, std, inputs[:, inputs.shape[1] - self.prior_dims :])
             terms.append(gaussian.log_prob_and_entropy(mean, std, actions[:, :dims]))
         start = dims
         for column, count in enumerate(branches, dims):
@@ -167,14 +194,15 @@ class Policy(nn.Module):
             log_prob, entropy = log_prob + more_log_prob, entropy + more_entropy
         return log_prob, entropy
 
-    def moments(self, inputs: Tensor) -> dict[str, float]:
+    def moments(self, rows: Tensor | Sight) -> dict[str, float]:
         """The average size of π's mean and σ, and with a prior of ρ's, for the logs."""
         if self.std is None:
             return {}
+        inputs = self.features(rows)
         features, outputs = self.actor.forward(inputs)
         named = {"": (outputs[:, : self.actions.dims], self.std.forward(features))}
         if self.prior_dims:
-            named["rho_"] = self.rho(*named[""], inputs[:, self.observations.features :])
+            named["rho_"] = self.rho(*named[""], inputs[:, inputs.shape[1] - self.prior_dims :])
         moments = {}
         for prefix, (mean, std) in named.items():
             moments[f"train/{prefix}mean_abs"] = mean.abs().mean().item()

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from gambol.errors import InputError
 from gambol.spaces.description import describe
-from gambol.spaces.tree import assemble, leaf_name, leaves
+from gambol.spaces.tree import assemble, leaf_name, leaves, pick
 
 MAX_OUTPUTS = 2**16
 _UNBOUNDED = 1e15  # envs write "no bound" as the dtype's largest number, too
@@ -92,9 +92,27 @@ class ActionLayout:
         change = (self.values(rows) - self.values(previous)) / (2 * self.scale)
         return np.square(change).sum(axis=-1) / max(1, self.varies.sum())
 
-    def to_batch(self, rows: np.ndarray) -> Any:
-        """Actions as a vector env takes them."""
-        return assemble(self.space, iter(self._arrays(rows)))
+    def to_batch(self, rows: np.ndarray, leading: tuple[int, ...] = (-1,)) -> Any:
+        """Actions as a vector env takes them, or with other `leading` axes."""
+        return assemble(self.space, (array.reshape(leading + array.shape[1:]) for array in self._arrays(rows)))
+
+    def to_rows(self, actions: Any, leading: tuple[int, ...]) -> np.ndarray:
+        """The inverse of `to_batch`, but for the clipping."""
+        rows = np.empty((math.prod(leading), self.width))
+        for part, (path, _) in zip(self._parts, leaves(self.space), strict=True):
+            name = leaf_name("action", path)
+            try:
+                array = np.asarray(pick(actions, path))
+            except (KeyError, IndexError, TypeError):
+                raise InputError(f"{name} is missing") from None
+            if array.shape != leading + part.shape:
+                raise InputError(f"{name} has shape {array.shape}; expected {leading + part.shape}")
+            flat = array.reshape(len(rows), math.prod(part.shape))
+            if part.starts is None:
+                rows[:, part.columns] = (flat - self.centre[part.columns]) / self.scale[part.columns]
+            else:
+                rows[:, self.dims :][:, part.columns] = flat - part.starts
+        return rows.astype(np.float32)
 
     def to_list(self, rows: np.ndarray) -> Sequence[Any]:
         """One action of the space for each row."""

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from gambol.errors import InputError
 
-MAX_VALUES = 2**22
+MAX_VALUES = 2**23
 
 
 def is_text(space: Space) -> bool:

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from gambol.errors import InputError
-from gambol.spaces.description import is_text
-from gambol.spaces.tree import KeyPath, leaf_name, leaves, pick
+from gambol.spaces.description import MAX_VALUES, is_text
+from gambol.spaces.images import Image, find_image
+from gambol.spaces.tree import KeyPath, assemble, leaf_name, leaves, pick
 
 Observations = dict[str, np.ndarray]
 MAX_FEATURES = 2**20
@@ -34,14 +35,12 @@ class Field:
     dtype: np.dtype
     counts: np.ndarray | None = None
     starts: np.ndarray | None = None
+    image: Image | None = None
+    bounds: tuple[float, float] = (0.0, 1.0)  # of an image's intensities
 
     @property
     def features(self) -> int:
         return math.prod(self.shape) if self.counts is None else int(self.counts.sum())
-
-    @property
-    def is_image(self) -> bool:
-        return self.counts is None and len(self.shape) >= 2 and sorted(self.shape)[-2] >= 7
 
 
 class ObservationLayout:
@@ -52,48 +51,49 @@ class ObservationLayout:
         self.features = sum(field.features for field in self.fields)
         if not self.features:
             raise InputError(f"the observation space {space} holds no numbers to learn from")
-        if self.features > MAX_FEATURES:
-            raise InputError(f"an observation has {self.features:_} features; the limit is {MAX_FEATURES:_}")
+        if (flat := sum(field.features for field in self.fields if field.image is None)) > MAX_FEATURES:
+            raise InputError(f"an observation has {flat:_} features; the limit is {MAX_FEATURES:_}")
+        if (largest := max(math.prod(field.shape) for field in self.fields)) > MAX_VALUES:
+            raise InputError(f"an image has {largest:_} values; the limit is {MAX_VALUES:_}. Make it smaller.")
 
     def signature(self) -> list[str]:
-        """What must agree for one policy to read both spaces. Bounds and float widths need not."""
+        """What must agree for one policy to read both spaces. Float widths and the bounds of vectors need not."""
         return [
             f"{field.name} of shape {field.shape}"
             + ("" if field.counts is None else f" with {field.counts} values from {field.starts}")
+            + ("" if field.image is None else f" within {field.bounds}")
             for field in self.fields
         ]
 
     def empty(self, *leading: int) -> Observations:
         return {field.name: np.empty((*leading, *field.shape), field.dtype) for field in self.fields}
 
+    def nest(self, observations: Observations) -> Any:
+        """The arrays, nested as the space is. Text is None."""
+        arrays = (observations.get(leaf_name("observation", path)) for path, _ in leaves(self.space))
+        return assemble(self.space, arrays)
+
     def stack(self, observations: Sequence[Any]) -> Observations:
         """Copy and check single observations."""
         batch = {}
         for field in self.fields:
-            rows = [self._pick(item, field) for item in observations] if field.path else observations
+            rows = [pick_field(item, field) for item in observations] if field.path else observations
             batch[field.name] = self._checked(rows, field, len(observations))
         return batch
 
     def from_batch(self, observation: Any, count: int) -> Observations:
         """Copy and check observations that are batched as a vector env batches them."""
-        return {field.name: self._checked(self._pick(observation, field), field, count) for field in self.fields}
+        return {field.name: self._checked(pick_field(observation, field), field, count) for field in self.fields}
 
     def batch_size(self, observation: Any) -> int | None:
         """How many observations a value holds, or None if it is a single one."""
         field = self.fields[0]
-        value = self._pick(observation, field)
+        value = pick_field(observation, field)
         try:
             shape = np.shape(value)
         except ValueError:  # ragged, as the (observation, info) of a reset is; `stack` will say so
             return None
         return shape[0] if len(shape) == len(field.shape) + 1 else None
-
-    @staticmethod
-    def _pick(observation: Any, field: Field) -> Any:
-        try:
-            return pick(observation, field.path)
-        except (KeyError, IndexError, TypeError):
-            raise BadObservationError(f"{field.name} is missing") from None
 
     @staticmethod
     def _checked(rows: Any, field: Field, count: int) -> np.ndarray:
@@ -120,14 +120,28 @@ class ObservationLayout:
         return stored
 
 
+def pick_field(observation: Any, field: Field) -> Any:
+    try:
+        return pick(observation, field.path)
+    except (KeyError, IndexError, TypeError):
+        raise BadObservationError(f"{field.name} is missing") from None
+
+
+def _intensity_bounds(space: Space) -> tuple[float, float]:
+    """(0, 1), which changes nothing, if the space has no finite range."""
+    low, high = (float(space.low.min()), float(space.high.max())) if isinstance(space, spaces.Box) else (0.0, 1.0)
+    return (low, high) if 0 < high - low < 2**17 else (0.0, 1.0)
+
+
 def _field(path: KeyPath, space: Space) -> Field:
     name = leaf_name("observation", path)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Field(name, path, space.shape, np.dtype(space.dtype))
+        field, image = Field(name, path, space.shape, np.dtype(space.dtype)), find_image(space)
+        return field if image is None else replace(field, image=image, bounds=_intensity_bounds(space))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         counts, starts = (np.ravel(numbers).astype(np.int64) for numbers in (counts, space.start))
-        return Field(name, path, space.shape or (), np.dtype(space.dtype), counts, starts)
+        return Field(name, path, space.shape or (), np.dtype(space.dtype), counts, starts, find_image(space))
     raise InputError(
         f"{name} is a {type(space).__name__} space, which has no fixed size. Wrap the env so that it gives "
         "Box, Discrete, MultiDiscrete or MultiBinary values, alone or in a Dict or Tuple."

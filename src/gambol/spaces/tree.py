@@ -1,6 +1,6 @@
 """Walk nested Dict and Tuple spaces."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -18,6 +18,14 @@ def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
             yield from leaves(child, (*path, index))
     else:
         yield path, space
+
+
+def map_leaves(space: Space, change: Callable[[Space], Space]) -> Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, map_leaves(child, change)) for key, child in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map_leaves(child, change) for child in space.spaces)
+    return change(space)
 
 
 def pick(value: Any, path: KeyPath) -> Any:

@@ -18,7 +18,7 @@ from gambol.learn.compiled.quick_start import load_without_the_compiler
 Function = TypeVar("Function", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
 # Kernels freeze constants from these files too.
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "adam.py", _HERE.parent / "losses.py"]
+_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parents[1] / "nets" / "adam.py", _HERE.parent / "losses.py"]
 
 
 @cache

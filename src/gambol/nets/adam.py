@@ -18,7 +18,7 @@ class FlatAdam:
     """
 
     def __init__(self, module: nn.Module) -> None:
-        self.parameters = list(module.parameters())
+        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.weights = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
         sizes = [parameter.numel() for parameter in self.parameters]
         for parameter, view in zip(self.parameters, self.weights.split(sizes), strict=True):

@@ -1,0 +1,89 @@
+"""gambol's own wrappers: rendered frames as observations, stacks of them, and what MiniGrid leaves unsaid."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_space
+
+from gambol.envs.rendering import render_frame
+from gambol.frames import resize
+from gambol.spaces.description import is_text
+from gambol.spaces.observations import ObservationLayout, Observations
+from gambol.spaces.tree import assemble, leaf_name, leaves, map_leaves, pick
+
+_MINIGRID_CODES = (11, 6, 4)  # objects, colours, and a door's states or the agent's directions
+
+
+class Pixels(gymnasium.ObservationWrapper):
+    """Observes the rendered frame alone, as uint8 (size, size, 3)."""
+
+    def __init__(self, env: gymnasium.Env, size: int, name: str) -> None:
+        super().__init__(env)
+        self.observation_space, self._size, self._name = spaces.Box(0, 255, (size, size, 3), np.uint8), size, name
+
+    def observation(self, observation: Any) -> np.ndarray:
+        return resize(render_frame(self.env, self._name), self._size, self._size)
+
+
+class MiniGridSuccess(gymnasium.Wrapper):
+    """MiniGrid pays only for success, and its info does not say so."""
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            info = {"is_success": terminated and float(reward) > 0} | info
+        return observation, reward, terminated, truncated, info
+
+
+class MiniGridCodes(gymnasium.Wrapper):
+    """Declares MiniGrid's grids as the categories that they are. The observations themselves stay the same."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        inner: Any = env.unwrapped
+        self._grids = (inner.agent_view_size, inner.agent_view_size, 3), (inner.width, inner.height, 3)
+        self.observation_space = map_leaves(env.observation_space, self._declare)
+
+    def _declare(self, space: Space) -> Space:
+        if isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.shape[-3:] in self._grids:
+            return spaces.MultiDiscrete(np.broadcast_to(_MINIGRID_CODES, space.shape), np.uint8)
+        return space
+
+
+class StackFrames(gymnasium.Wrapper):
+    """Gives each array a first axis of its last `count` values, oldest first. An episode's first one fills it.
+
+    Unlike Gymnasium's FrameStackObservation it copies an array that the env reuses, and keeps categories categorical.
+    """
+
+    def __init__(self, env: gymnasium.Env, count: int) -> None:
+        super().__init__(env)
+        self._layout, self._count = ObservationLayout(env.observation_space), count
+        self.observation_space = map_leaves(env.observation_space, self._stacked)
+        self._stack: Observations = {}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._stack = self._layout.stack([observation] * self._count)
+        return self._nested(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        newest = self._layout.stack([observation])
+        self._stack = {name: np.concatenate([older[1:], newest[name]]) for name, older in self._stack.items()}
+        return self._nested(observation), reward, terminated, truncated, info
+
+    def _nested(self, observation: Any) -> Any:
+        space = self._layout.space
+        parts = (self._stack.get(leaf_name("observation", path), pick(observation, path)) for path, _ in leaves(space))
+        return assemble(space, parts)
+
+    def _stacked(self, space: Space) -> Space:
+        if isinstance(space, spaces.MultiDiscrete):
+            counts, starts = (np.stack([numbers] * self._count) for numbers in (space.nvec, space.start))
+            return spaces.MultiDiscrete(counts, space.dtype.type, start=starts)
+        if isinstance(space, spaces.MultiBinary):
+            return spaces.MultiBinary((self._count, *space.shape))
+        return space if is_text(space) else batch_space(space, self._count)

@@ -1,0 +1,108 @@
+"""Each signal's reward for a rollout, and the signals' own learning."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from gambol.config.options import LearnOptions
+from gambol.config.signals import EXTRINSIC
+from gambol.errors import GambolError
+from gambol.learn.reward_scale import RewardScale
+from gambol.learn.rollout import Rollout
+from gambol.nets.tensors import to_nested_tensors, to_plain, to_tensor
+from gambol.policy.network import Policy
+from gambol.signals import Signal, Transitions
+from gambol.storage import Tree
+
+_EPISODES_FOR_FADING = 100
+
+
+class Rewards:
+    """The env's reward comes first on every axis of signals, even when its `strength` of 0 turns it off."""
+
+    def __init__(
+        self, policy: Policy, options: LearnOptions, envs: int, signals: Sequence[Signal], strength: float, fade: bool
+    ) -> None:
+        self._policy, self._options, self._signals, self._strength, self._fade = (
+            policy,
+            options,
+            signals,
+            strength,
+            fade,
+        )
+        self._scale = RewardScale(envs, options.gamma)
+        self._rewarded: deque[bool] = deque(maxlen=_EPISODES_FOR_FADING)
+        self.gammas = np.array([options.gamma, *(signal.gamma for signal in signals)])
+        self.survives = np.array([False, *(signal.survives_termination for signal in signals)])
+        self.is_on = np.array([strength, *(signal.strength for signal in signals)]) != 0
+
+    def give(self, rollout: Rollout) -> tuple[np.ndarray, dict[str, float]]:
+        """The rewards to learn from, (steps, envs, signals), and metrics. Signals score first, and then learn."""
+        rewards = np.zeros((*rollout.rewards.shape, len(self.gammas)))
+        rewards[..., 0] = self._strength * self._extrinsic(rollout)
+        if not self._signals:
+            return rewards, {}
+        batch, valid, factor = self._transitions(rollout), rollout.valid, self._fading(rollout)
+        metrics = {f"signals/{EXTRINSIC}/raw_reward": float(rollout.rewards[valid].mean())}
+        for column, signal in enumerate(self._signals, 1):
+            scaled, raw = (part.detach().cpu().numpy()[valid] for part in signal.score(batch))
+            if not np.isfinite(scaled).all():
+                raise GambolError(f"the signal {signal.name} gave the reward {scaled[~np.isfinite(scaled)][0]}")
+            rewards[valid, column] = factor * scaled
+            metrics[f"signals/{signal.name}/raw_reward"] = float(raw.mean())
+            metrics |= {tag: float(value) for tag, value in (signal.update(batch) or {}).items()}
+        sizes = np.abs(rewards[valid]).mean(axis=0)
+        for column, name in enumerate([EXTRINSIC, *(signal.name for signal in self._signals)]):
+            metrics[f"signals/{name}/reward"] = float(rewards[valid, column].mean())
+            metrics[f"signals/{name}/share"] = float(sizes[column] / (sizes.sum() or 1.0))
+        return rewards, metrics
+
+    def restart(self, envs: np.ndarray) -> None:
+        """The envs of this mask have begun new episodes, and no rollout has said so."""
+        self._scale.returns[envs] = 0
+        for signal in self._signals:
+            signal.reset(torch.from_numpy(envs))
+
+    def state_dict(self) -> Tree:
+        signals = [to_plain(signal.state_dict()) for signal in self._signals]
+        return {"reward_scale": self._scale.state_dict(), "rewarded": list(self._rewarded), "signals": signals}
+
+    def load_state_dict(self, state: Tree) -> None:
+        self._scale.load_state_dict(state["reward_scale"])
+        self._rewarded.extend(state.get("rewarded", ()))
+        for signal, signal_state in zip(self._signals, state.get("signals", ()), strict=True):
+            signal.load_state_dict(to_nested_tensors(signal_state, torch.device("cpu")))
+
+    def _extrinsic(self, rollout: Rollout) -> np.ndarray:
+        options, rewards = self._options, rollout.rewards
+        if options.clip_reward is not None:
+            rewards = rewards.clip(-options.clip_reward, options.clip_reward)
+        if options.action_rate_penalty:
+            rewards = rewards - options.action_rate_penalty * np.nan_to_num(rollout.jitter)
+        return self._scale(rewards, rollout.cuts, rollout.valid) if options.normalize_reward else rewards
+
+    def _fading(self, rollout: Rollout) -> float:
+        """The share of recent episodes that failed. Where the env does not say, a positive return is a success."""
+        if not self._fade:
+            return 1.0
+        endings = (final.ending for final in rollout.finals)
+        self._rewarded.extend(end.total_reward > 0 if end.success is None else end.success for end in endings)
+        return 1 - sum(self._rewarded) / _EPISODES_FOR_FADING
+
+    def _transitions(self, rollout: Rollout) -> Transitions:
+        policy, (steps, envs) = self._policy, rollout.valid.shape
+        following = {name: array[1:].copy() for name, array in rollout.observations.items()}
+        for final in rollout.finals:
+            for name, array in final.ending.observation.items():
+                following[name][final.step, final.ending.env] = array[0]
+        parts = (
+            policy.observations.nest({name: array[:-1] for name, array in rollout.observations.items()}),
+            policy.actions.to_batch(rollout.actions.reshape(steps * envs, -1), (steps, envs)),
+            policy.observations.nest(following),
+        )
+        flags = rollout.terminated | rollout.truncated, rollout.valid
+        return Transitions(
+            *to_nested_tensors(parts, policy.device), *(to_tensor(flag, policy.device) for flag in flags)
+        )

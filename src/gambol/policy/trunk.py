@@ -1,0 +1,72 @@
+"""What actor and critic share: the cameras' encoders and the memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from gambol.config.options import NetOptions
+from gambol.nets.memory import Memory
+from gambol.nets.vision import ImageEncoder, Scaling, plan_layers
+from gambol.spaces.observations import Field
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Rows for a policy with a trunk. It is indexed and split like the plain tensor that other policies read."""
+
+    vectors: Tensor  # standardised, with the prior's mean last
+    images: Mapping[str, Tensor]  # as stored
+    memories: Tensor  # before each step, as the policy acted
+    places: Tensor  # a row whose place is one past that of the row above continues its sequence
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Sight":
+        images = {name: image[rows] for name, image in self.images.items()}
+        return Sight(self.vectors[rows], images, self.memories[rows], self.places[rows])
+
+    def split(self, size: int) -> list["Sight"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+
+class Trunk(nn.Module):
+    """Its features are the memory's output, each camera's encoding, and then the vector as it came."""
+
+    def __init__(self, cameras: Sequence[Field], vector_width: int, net: NetOptions) -> None:
+        super().__init__()
+        scaling: Scaling = "channel" if net.normalize_obs else "bounds"
+        self.encoders = [
+            ImageEncoder(field, plan_layers(field), net.image_features, "relu", scaling) for field in cameras
+        ]
+        self.cameras = nn.ModuleList(self.encoders)
+        seen = len(cameras) * net.image_features + vector_width
+        self.memory = None if net.memory is None else Memory(net.memory, seen, net.memory_size)
+
+    def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:
+        for encoder in self.encoders:
+            encoder.initialize(generator, orthogonal)
+        if self.memory is not None:
+            self.memory.initialize(generator, orthogonal)
+
+    def step(self, vectors: Tensor, images: Mapping[str, Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of one step, and the memory after it."""
+        seen = self._see(vectors, images)
+        if self.memory is None:
+            return seen, memory
+        output, memory = self.memory.step(seen, memory)
+        return torch.cat([output, seen], dim=1), memory
+
+    def forward(self, sight: Sight) -> Tensor:
+        """The features of each row, with gradients that flow back along its sequence."""
+        seen = self._see(sight.vectors, sight.images)
+        if self.memory is None:
+            return seen
+        starts = sight.places.diff(prepend=sight.places[:1]) != 1
+        return torch.cat([self.memory.unroll(seen, sight.memories, starts), seen], dim=1)
+
+    def _see(self, vectors: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        encodings = [encoder.forward(images[encoder.field.name]) for encoder in self.encoders]
+        return torch.cat([*encodings, vectors], dim=1) if encodings else vectors

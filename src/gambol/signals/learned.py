@@ -1,0 +1,119 @@
+"""What the signals that train a network share: their optimiser, and the scale of their reward."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from gambol.config.signals import LearnedOptions, parse_options
+from gambol.errors import DivergedError
+from gambol.nets.adam import FlatAdam
+from gambol.nets.tensors import rows_per_pass, to_nested_tensors, to_plain
+from gambol.signals.base import Signal, Transitions
+from gambol.signals.steps import Steps, read_steps
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import ObservationLayout
+
+MEAN_REWARD = 0.02
+_STEPS_OF_THE_MEAN = 20_000  # errors fall by orders of magnitude, so the mean must forget
+
+
+class LearnedSignal(Signal):
+    """The reward is clip(strength · e, 0, 1), and 0 before the first update.
+
+    With `normalize`, e is first rescaled to a running mean of 0.02. A subclass builds a network, and defines its
+    loss and the raw reward e.
+    """
+
+    survives_termination = True  # so that dying is neither feared nor sought
+    _options_type: ClassVar[type[LearnedOptions]]
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+        **settings: Any,
+    ) -> None:
+        options: Any = parse_options(self._options_type, settings, self.name)
+        common = {"strength": options.strength, "gamma": options.gamma, "seed": seed, "device": device}
+        super().__init__(observation_space, action_space, **common)
+        self._options, self._generator = options, np.random.default_rng(seed)
+        self._observations, self._actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        self._network = self._build(torch.Generator().manual_seed(seed)).to(self.device)
+        self._adam = FlatAdam(self._network)
+        self._mean, self._count = 0.0, 0
+
+    def reward(self, batch: Transitions) -> Tensor:
+        """The raw reward e. Unlike `score`, this leaves the running mean alone."""
+        steps, valid = self._read(batch)
+        raw = torch.zeros(valid.shape, device=self.device)
+        return raw.masked_scatter_(valid, self._in_passes(self._errors, steps)) if len(steps) else raw
+
+    def update(self, batch: Transitions) -> dict[str, float]:
+        """Pass over the valid steps in minibatches, and return the mean losses."""
+        steps, options, rows = self._read(batch)[0], self._options, []
+        if not len(steps):
+            return {}
+        self._update_moments(steps)
+        with torch.enable_grad():
+            for _ in range(options.epochs):
+                order = torch.from_numpy(self._generator.permutation(len(steps))).to(self.device)
+                for chosen in order.tensor_split(math.ceil(len(steps) / options.batch_size)):
+                    loss, parts = self._loss(steps[chosen])
+                    self._adam.apply(self._adam.gradient(loss), options.learning_rate, math.inf)
+                    rows.append(torch.stack(list(parts.values())).detach())
+        means = torch.stack(rows).mean(dim=0)
+        if not means.isfinite().all():
+            raise DivergedError(f"the loss of {self.name} is no longer finite. Lower its learning_rate.")
+        return dict(zip(parts, means.tolist(), strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": {name: tensor.clone() for name, tensor in self._network.state_dict().items()},
+            "adam": to_nested_tensors(self._adam.state_dict(), torch.device("cpu")),  # its steps tell if it has learnt
+            "generator": self._generator.bit_generator.state,
+            "mean": self._mean,
+            "count": self._count,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._network.load_state_dict(state["network"])
+        self._adam.load_state_dict(to_plain(state["adam"]))
+        self._generator.bit_generator.state = state["generator"]
+        self._mean, self._count = float(state["mean"]), int(state["count"])
+
+    def _scale(self, raw: Tensor) -> Tensor:
+        if not self._adam.steps or not len(raw):
+            return torch.zeros_like(raw)
+        if self._options.normalize:
+            self._count = max(len(raw), min(self._count + len(raw), _STEPS_OF_THE_MEAN))
+            self._mean += len(raw) / self._count * (raw.mean().item() - self._mean)
+            raw = raw / max(self._mean, 1e-30) * MEAN_REWARD
+        return (self.strength * raw).clamp_(0, 1)
+
+    def _read(self, batch: Transitions) -> tuple[Steps, Tensor]:
+        return read_steps(batch, self._observations, self._actions, self.device)
+
+    @torch.no_grad()
+    def _in_passes(self, function: Callable[[Steps], Tensor], steps: Steps) -> Tensor:
+        return torch.cat([function(part) for part in steps.split(rows_per_pass(2 * self._observations.features))])
+
+    def _build(self, generator: torch.Generator) -> nn.Module:
+        raise NotImplementedError
+
+    def _errors(self, steps: Steps) -> Tensor:
+        raise NotImplementedError
+
+    def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, and the parts to log by their tags."""
+        raise NotImplementedError
+
+    def _update_moments(self, steps: Steps) -> None:
+        raise NotImplementedError

@@ -1,0 +1,64 @@
+"""Transitions as the signals' networks read them: the valid steps alone, in flat rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gambol.errors import InputError
+from gambol.nets.tensors import to_plain, to_tensor
+from gambol.signals.base import Transitions
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import Field, ObservationLayout, pick_field
+
+
+@dataclass(frozen=True)
+class Steps:
+    observations: dict[str, Tensor]
+    actions: Tensor  # (rows, width): continuous values scaled to [-1, 1], then each branch's index
+    next_observations: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Steps":
+        now, then = ({name: part[rows] for name, part in seen.items()} for seen in self._both())
+        return Steps(now, self.actions[rows], then)
+
+    def split(self, size: int) -> list["Steps"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def joined(self) -> dict[str, Tensor]:
+        """The observations, then the next ones, for one pass through an encoder."""
+        return {name: torch.cat([seen[name] for seen in self._both()]) for name in self.observations}
+
+    def _both(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        return self.observations, self.next_observations
+
+
+def read_steps(
+    batch: Transitions, observations: ObservationLayout, actions: ActionLayout, device: torch.device
+) -> tuple[Steps, Tensor]:
+    """The valid steps, and their mask over the batch's leading axes."""
+    first = observations.fields[0]
+    shape = np.shape(pick_field(batch.observations, first))
+    leading = tuple(shape[: max(0, len(shape) - len(first.shape))])
+    valid = torch.ones(leading, dtype=torch.bool) if batch.valid is None else torch.as_tensor(batch.valid).bool()
+    if valid.shape != leading:
+        raise InputError(f"valid has shape {tuple(valid.shape)}, and the observations' leading axes are {leading}")
+
+    def rows(nested: Any, field: Field) -> Tensor:
+        values = pick_field(nested, field)
+        values = values.detach().to(device) if isinstance(values, Tensor) else to_tensor(np.array(values), device)
+        if values.shape != (*leading, *field.shape):
+            raise InputError(f"{field.name} has shape {tuple(values.shape)}; expected {(*leading, *field.shape)}")
+        return values.reshape(-1, *field.shape)
+
+    now, then = ({field.name: rows(seen, field) for field in observations.fields} for seen in batch[0:3:2])
+    steps, valid = (
+        Steps(now, to_tensor(actions.to_rows(to_plain(batch.actions), leading), device), then),
+        valid.to(device),
+    )
+    return steps if valid.all() else steps[valid.flatten()], valid
