@@ -8,8 +8,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from gambol.config.options import OPTIONS
+from gambol.envs.minigrid import MiniGridCodes, MiniGridSuccess, is_minigrid, observe_quickly
 from gambol.envs.rendering import prepare_rendering
-from gambol.envs.wrappers import MiniGridCodes, MiniGridSuccess, Pixels, StackFrames
+from gambol.envs.wrappers import Pixels, StackFrames
 from gambol.errors import InputError, import_extra
 
 
@@ -31,10 +32,13 @@ class View:
             return _make_atari(spec, kwargs)
         if self.pixels and str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
             kwargs = {"width": 2 * self.image_size, "height": 2 * self.image_size, **kwargs}  # it draws far faster
-        return gymnasium.make(spec, **kwargs)
+        env = gymnasium.make(spec, **kwargs)
+        if self.preprocess and str(spec.entry_point).startswith("minigrid."):
+            observe_quickly(env)
+        return env
 
     def under_wrappers(self, env: Any, name: str) -> Any:
-        if self.preprocess and _is_minigrid(env):
+        if self.preprocess and is_minigrid(env):
             env = MiniGridSuccess(env)
         if self.pixels:
             prepare_rendering(env, name, "--pixels")
@@ -42,7 +46,7 @@ class View:
         return env
 
     def over_wrappers(self, env: Any, name: str, spec: EnvSpec | None) -> Any:
-        if self.preprocess and not self.pixels and _is_minigrid(env):
+        if self.preprocess and not self.pixels and is_minigrid(env):
             env = MiniGridCodes(env)
         count = self.frame_stack or (4 if self._is_atari(spec) else 3 if self.pixels else 1)
         if count > 1 and not isinstance(env, gymnasium.Env):
@@ -51,10 +55,6 @@ class View:
 
     def _is_atari(self, spec: EnvSpec | None) -> bool:
         return self.preprocess and spec is not None and str(spec.entry_point).startswith("ale_py.")
-
-
-def _is_minigrid(env: Any) -> bool:
-    return any(kind.__name__ == "MiniGridEnv" for kind in type(env.unwrapped).__mro__)
 
 
 def _make_atari(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:

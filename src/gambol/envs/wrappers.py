@@ -1,4 +1,4 @@
-"""gambol's own wrappers: rendered frames as observations, stacks of them, and what MiniGrid leaves unsaid."""
+"""gambol's own wrappers: rendered frames as observations, and stacks of observations."""
 
 from typing import Any, SupportsFloat
 
@@ -13,8 +13,6 @@ from gambol.spaces.description import is_text
 from gambol.spaces.observations import ObservationLayout, Observations
 from gambol.spaces.tree import assemble, leaf_name, leaves, map_leaves, pick
 
-_MINIGRID_CODES = (11, 6, 4)  # objects, colours, and a door's states or the agent's directions
-
 
 class Pixels(gymnasium.ObservationWrapper):
     """Observes the rendered frame alone, as uint8 (size, size, 3)."""
@@ -25,31 +23,6 @@ class Pixels(gymnasium.ObservationWrapper):
 
     def observation(self, observation: Any) -> np.ndarray:
         return resize(render_frame(self.env, self._name), self._size, self._size)
-
-
-class MiniGridSuccess(gymnasium.Wrapper):
-    """MiniGrid pays only for success, and its info does not say so."""
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            info = {"is_success": terminated and float(reward) > 0} | info
-        return observation, reward, terminated, truncated, info
-
-
-class MiniGridCodes(gymnasium.Wrapper):
-    """Declares MiniGrid's grids as the categories that they are. The observations themselves stay the same."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-        inner: Any = env.unwrapped
-        self._grids = (inner.agent_view_size, inner.agent_view_size, 3), (inner.width, inner.height, 3)
-        self.observation_space = map_leaves(env.observation_space, self._declare)
-
-    def _declare(self, space: Space) -> Space:
-        if isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.shape[-3:] in self._grids:
-            return spaces.MultiDiscrete(np.broadcast_to(_MINIGRID_CODES, space.shape), np.uint8)
-        return space
 
 
 class StackFrames(gymnasium.Wrapper):

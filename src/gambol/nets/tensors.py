@@ -44,7 +44,7 @@ def to_nested_tensors(tree: Any, device: torch.device) -> Any:
 
 def rows_per_pass(features: int) -> int:
     """How many rows to send through a network at once: it bounds the activations, and keeps them in the cache."""
-    return max(1, min(4096, 2**21 // features))
+    return max(1, min(4096, 2**19 // features))
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

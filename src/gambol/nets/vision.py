@@ -40,6 +40,8 @@ def plan_layers(field: Field) -> list[Layer]:
 class Convolution(nn.Module):
     """Pads just enough that its strides drop no row or column."""
 
+    patches: Tensor | None
+
     def __init__(self, channels: int, size: Sequence[int], layer: Layer) -> None:
         super().__init__()
         kernel, self.stride = [min(layer.kernel, side) for side in size], layer.stride
@@ -51,11 +53,19 @@ class Convolution(nn.Module):
         # Channels last, like the images, so that neither is transposed in memory.
         self.weight = nn.Parameter(torch.zeros(layer.filters, *kernel, channels))
         self.bias = nn.Parameter(torch.zeros(layer.filters))
+        # On a small grid, a matrix product of gathered patches is quicker than torch's convolution.
+        cells = torch.arange(math.prod(size)).view(*size)
+        is_small = cells.numel() <= _MAX_CELLS and not any(self.padding)
+        patches = cells.unfold(0, kernel[0], self.stride).unfold(1, kernel[1], self.stride) if is_small else None
+        self.register_buffer("patches", None if patches is None else patches.flatten(), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """(batch, height, width, channels), in and out."""
         if self.weight.shape[1:3] == (1, 1) and self.stride == 1:
             return functional.linear(images, self.weight.flatten(1), self.bias)
+        if self.patches is not None:
+            patches = images.flatten(1, 2).index_select(1, self.patches).view(len(images), *self.size, -1)
+            return functional.linear(patches, self.weight.flatten(1), self.bias)
         images, weight = images.permute(0, 3, 1, 2), self.weight.permute(0, 3, 1, 2)
         return functional.conv2d(images, weight, self.bias, self.stride, self.padding).permute(0, 2, 3, 1)
 
