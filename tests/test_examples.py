@@ -8,3 +8,10 @@ def test_the_own_env_example_learns_with_the_general_defaults():
     result = subprocess.run([sys.executable, ROOT / "examples/own_env.py"], capture_output=True, text=True, check=True)
     assert "preset   none" in result.stderr
     assert int(result.stdout.removeprefix("success rate: ").strip("%\n")) >= 90
+
+
+def test_the_own_signal_example_crosses_the_lake():
+    program = [sys.executable, ROOT / "examples/own_signal.py"]
+    result = subprocess.run(program, capture_output=True, text=True, check=True)
+    assert "rarity (strength 0.05)" in result.stderr
+    assert result.stdout == "return: 1.0\n"

@@ -137,3 +137,38 @@ class Scaled(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return self.factor * reward + self.offset
+
+
+class Recall(gymnasium.Env):
+    """Shows a side at its first step only, and pays for naming it at its last."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,), np.float32), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.t = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.side - 1]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([0]), float(self.t == 4 and action == self.side), self.t == 4, False, {}
+
+
+class Lamp(Recall):
+    """One step. The side shows only in the rendered frame."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        return 0 * super().reset(seed=seed)[0], {}
+
+    def step(self, action):
+        return np.float32([0]), float(action == self.side), True, False, {}
+
+    def render(self):
+        frame = np.zeros((30, 50, 3), np.uint8)
+        frame[10:20, 5 + 30 * self.side : 15 + 30 * self.side, 0] = 255
+        return frame

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +43,13 @@ def event_steps(run):
         (Walk, {"prior": lambda s, t: 0.5 ** abs(s - t)}),
         (Walk, {"algo": "a2c", "backend": "torch"}),
         (Walk, {"vector": "subprocess", "env_processes": 1}),
+        (Walk, {"signals": ["curiosity", "rnd", "e3b"], "fade_signals": True}),
+        (Walk, {"memory": "lstm", "prior": "BROWN", "signals": "curiosity"}),
+        (Walk, {"memory": "gru", "algo": "a2c"}),
+        (Walk, {"pixels": True, "image_size": 12, "signals": "rnd"}),
+        ("MiniGrid-DoorKey-5x5-v0", {"signals": "e3b", "eval_step_limit": 20}),
+        ("PointMaze_UMaze-v3", {"env_kwargs": {"max_episode_steps": 50}, "vector": "sync"}),
+        ("ALE/Breakout-v5", {"env_kwargs": {"max_episode_steps": 200}, "image_features": 8, "n_epochs": 1}),
         ("CartPole-v1", {"noise": "pink"}),
         ("FrozenLake-v1", {}),
         ("Blackjack-v1", {}),
@@ -60,7 +68,7 @@ def test_a_resumed_run_equals_one_left_alone_bit_for_bit(env, options, notices):
         assert resumed[key] == alone[key]
     assert rows("run") == rows("alone")
     assert event_steps("run") == [row["step"] for row in rows("run")] == list(range(32, 641, 32))
-    assert not [notice for notice in notices() if "step limit" not in notice and "MuJoCo" not in notice]
+    assert not [notice for notice in notices() if not re.search("step limit|MuJoCo|Text is left out", notice)]
 
 
 @pytest.fixture(autouse=True)

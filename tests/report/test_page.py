@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from helpers import train
 from toy_envs import AnySpaces, Counter
 
+from gambol.signals import Signal
 from gambol.storage import read_json
 
 MARKUP = "<script>alert(1)<b>$\\frac$[red]{{7*7}}"
@@ -41,6 +42,20 @@ def test_the_page_is_self_contained_and_markup_stays_text():
     assert not page.tags & {"script", "b", "i", "link"}
     assert MARKUP in page.text
     assert page.images.keys() >= {"Return", "Jitter", "First steps of training", "Trained policy, without noise"}
+
+
+def test_signals_get_their_shares_and_losses_and_their_names_stay_text():
+    class Odd(Signal):
+        name = "_" + MARKUP
+
+        def reward(self, batch):
+            return batch.valid
+
+    train(Counter, signals=["curiosity", Odd], out="run", log_every=1)
+    page = Page("run/report.html")
+    assert not page.tags & {"script", "b"}
+    assert page.images.keys() >= {"Share of the reward", "Raw reward: curiosity", "Curiosity Forward Loss"}
+    assert f"Raw reward: _{MARKUP}" in page.images
 
 
 def test_the_plotted_actions_are_those_that_the_env_got():

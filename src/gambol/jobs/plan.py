@@ -109,8 +109,15 @@ def make_plan(env: Any, settings: Settings, custom: Custom) -> Plan:
         raise
 
 
+def describe_task(supply: EnvSupply) -> Task:
+    continuous = ActionLayout(supply.action_space).dims > 0
+    return Task(
+        supply.task_name, continuous, any(field.image for field in ObservationLayout(supply.observation_space).fields)
+    )
+
+
 def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) -> Config:
-    given, layout = given_values(settings), ActionLayout(supply.action_space)
+    given, task = given_values(settings), describe_task(supply)
     inherited: dict[str, Any] = {}
     if parent is not None:
         inherited |= _inherit(parent, settings, supply)
@@ -121,8 +128,7 @@ def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) ->
         if given.get("eval_every"):
             raise InputError("eval_every needs a second env: give an id or a function that makes the env")
         inherited["eval_every"] = 0
-    images = any(field.image for field in ObservationLayout(supply.observation_space).fields)
-    return resolve(settings, Task(supply.task_name, layout.dims > 0, images), inherited)
+    return resolve(settings, task, inherited)
 
 
 def _value_heads(parent: Agent, config: Config) -> dict[str, torch.Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gambol.envs.stored import is_same_env
 from gambol.errors import log
+from gambol.jobs.plan import describe_task
 from gambol.jobs.trainer import Trainer
 from gambol.learn.evaluation import Evaluation
 from gambol.runs.checkpoint import read_checkpoint, write_checkpoint
@@ -56,7 +57,8 @@ class Recorder:
         statistics, policy = self._trainer.statistics, self._trainer.policy
         traces = action_traces(policy, statistics.first_actions, statistics.last_actions, evaluation)
         write_json(self.folder.summary, {"format_version": SUMMARY_VERSION, "results": results, "actions": traces})
-        write_report(self.folder, self._trainer.plan.supply.name, self._trainer.config, results, traces)
+        supply = self._trainer.plan.supply
+        write_report(self.folder, supply.name, describe_task(supply), self._trainer.config, results, traces)
 
     def close(self) -> None:
         self._metrics.close()

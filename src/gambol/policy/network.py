@@ -18,7 +18,7 @@ from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
 from gambol.policy.trunk import Sight, Trunk
 from gambol.spaces.actions import ActionLayout
-from gambol.spaces.observations import ObservationLayout
+from gambol.spaces.observations import MAX_FEATURES, ObservationLayout
 
 State = dict[str, Tensor]  # each (envs, ...), and zero at the start of an episode
 MAX_PARAMETERS = 200_000_000
@@ -60,6 +60,8 @@ class Policy(nn.Module):
         self.cameras = [field for field in self.observations.fields if field.image and net.cnn]
         vectors = [field for field in self.observations.fields if not (field.image and net.cnn)]
         width = sum(field.features for field in vectors) + self.prior_dims
+        if width > MAX_FEATURES + self.prior_dims:
+            raise InputError(f"with --no-cnn an observation has {width:_} features; the limit is {MAX_FEATURES:_}")
         inputs = width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
         self._check_size(inputs)
 

@@ -17,9 +17,9 @@ from gambol.version import __version__
 
 
 def write_report(
-    folder: RunFolder, env_name: str, config: Config, results: Mapping[str, Any], traces: Mapping[str, Any]
+    folder: RunFolder, env_name: str, task: Task, config: Config, results: Mapping[str, Any], traces: Mapping[str, Any]
 ) -> None:
-    series, task = read_metrics(folder.metrics), Task(env_name, traces["continuous"] > 0)
+    series = read_metrics(folder.metrics)
     options = {
         group.__doc__: {
             name.replace("_", "-"): "auto" if value is None and group is WatchOptions else _shown(value)
@@ -35,6 +35,7 @@ def write_report(
         config=config,
         figures=describe_results(results),
         outcomes=plots.curves(series, plots.OUTCOMES),
+        signals=plots.signals(series),
         actions=plots.actions(traces),
         traces=traces,
         diagnostics=plots.curves(series, plots.DIAGNOSTICS),

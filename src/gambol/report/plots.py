@@ -2,16 +2,19 @@
 
 import base64
 import io
+import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 Series = Mapping[str, tuple[Sequence[int], Sequence[float]]]
 _BLUE, _ORANGE, _GREY, _INK = "#1f6feb", "#d1610a", "#c9ced6", "#4b5563"
+_BANDS = (_ORANGE, _BLUE, "#2da44e", "#8250df", "#bf8700", "#cf222e", "#1b7c83", _GREY)
 _MAX_POINTS = 500
 
 
@@ -54,11 +57,31 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]]) -> list[Char
             axes.set_ylim(max(-1, axes.get_ylim()[0]), 1.05)
         if title in ("Jitter", "Success rate", "Standard deviation"):
             axes.set_ylim(bottom=0)
-        axes.set_xlim(left=0)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlabel("env steps", color=_INK, fontsize=9)
+        _over_steps(axes)
         drawn.append(Chart(title, _data_uri(figure)))
     return drawn
+
+
+def signals(series: Series) -> list[Chart]:
+    """Each signal's share of the reward, then the raw rewards and the losses."""
+    names = [found[1] for tag in series if (found := re.fullmatch("signals/(.*)/share", tag))]
+    if not names:
+        return []
+    figure, (axes,) = _figure(rows=1, height=2.5)
+    steps, shares = series[f"signals/{names[0]}/share"][0], [series[f"signals/{name}/share"][1] for name in names]
+    # A band reaches back to the row before, so that a single row shows too.
+    heights = [np.r_[column[0], _thin(column)] for column in shares]
+    bands = axes.stackplot(np.r_[0, _thin(steps)], *heights, colors=_BANDS, step="pre", linewidth=0)
+    layout = {"loc": "lower left", "bbox_to_anchor": (0, 0.97), "ncols": 4, "columnspacing": 1, "handlelength": 1}
+    for text in axes.legend(bands, [f" {name[:14]}" for name in names], frameon=False, fontsize=8, **layout).texts:
+        text.set_parse_math(False)
+    figure.subplots_adjust(top=0.96 - 0.07 * math.ceil(len(names) / 4))
+    axes.set(ylim=(0, 1), xlim=(0, steps[-1]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _over_steps(axes)
+    charts = {f"Raw reward: {name}": {f"signals/{name}/raw_reward": ""} for name in names}
+    charts |= {tag.removeprefix("Losses/"): {tag: ""} for tag in series if tag.startswith("Losses/")}
+    return [Chart("Share of the reward", _data_uri(figure)), *curves(series, charts)]
 
 
 def actions(traces: Mapping[str, Any]) -> list[Chart]:
@@ -82,6 +105,12 @@ def actions(traces: Mapping[str, Any]) -> list[Chart]:
         rows[-1].set_xlabel("step", color=_INK, fontsize=9)
         drawn.append(Chart(title, _data_uri(figure)))
     return drawn
+
+
+def _over_steps(axes: Axes) -> None:
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("env steps", color=_INK, fontsize=9)
 
 
 def _thin(column: Sequence[float]) -> np.ndarray:
