@@ -47,7 +47,7 @@ class RNDOptions(LearnedOptions):
 
 
 @dataclass(frozen=True)
-class E3BOptions(LearnedOptions):
+class E3BOptions(CuriosityOptions):
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
 
 

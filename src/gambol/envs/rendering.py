@@ -61,7 +61,7 @@ def prepare_rendering(env: Any, name: str, purpose: str) -> None:
         choose_mujoco_backend()
 
 
-def check_it_draws(env: gymnasium.Env, name: str) -> None:
+def check_it_draws(env: Any, name: str) -> None:
     try:
         env.reset(seed=0)
         render_frame(env, name)

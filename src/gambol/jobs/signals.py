@@ -17,9 +17,10 @@ from gambol.signals.table import SIGNALS
 
 def make_signals(config: Config, supply: EnvSupply, objects: Sequence[Any]) -> list[Signal]:
     """`objects` are the signals, or their classes, that stand as CUSTOM in the config."""
-    remaining, signals = iter(objects), []
+    remaining = iter(objects)
+    signals: list[Signal] = []
     for spec in added(config.rewards.signals):
-        signal = next(remaining, spec.name) if spec.name == CUSTOM else _find(spec)
+        signal: Any = next(remaining, spec.name) if spec.name == CUSTOM else _find(spec)
         if callable(signal) and not isinstance(signal, Signal):
             shared = {"seed": derive_seed(config.run.seed, f"signal {len(signals)}"), "device": config.run.device}
             shared = {key: value for key, value in shared.items() if imports.accepts(signal, key, via_kwargs=True)}

@@ -1,5 +1,7 @@
 """An LSTM or a GRU whose whole state is one tensor."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +44,7 @@ class Memory(nn.Module):
         padded = inputs.new_zeros(length * len(firsts), inputs.shape[1]).index_copy(0, cells, inputs)
         padded, state = padded.view(length, len(firsts), -1), states[firsts][None]
         # Then: biases, one layer, no dropout, gradients wanted, one direction, time first.
-        rest = [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh], True, 1, 0.0, True, False, False
+        rest: Any = [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh], True, 1, 0.0, True, False, False
         if self.is_lstm:
             outputs = torch.lstm(padded, [part.contiguous() for part in state.chunk(2, dim=2)], *rest)[0]
         else:

@@ -110,7 +110,8 @@ class ImageEncoder(nn.Module):
         return total
 
     def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:
-        for layer in (*self._convolutions, self.dense):
+        layers: list[Convolution | Dense] = [*self._convolutions, self.dense]
+        for layer in layers:
             initialize_layer(layer.weight, layer.bias, generator, math.sqrt(2) if orthogonal else None)
 
     def forward(self, images: Tensor) -> Tensor:

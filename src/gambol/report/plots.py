@@ -72,8 +72,9 @@ def signals(series: Series) -> list[Chart]:
     # A band reaches back to the row before, so that a single row shows too.
     heights = [np.r_[column[0], _thin(column)] for column in shares]
     bands = axes.stackplot(np.r_[0, _thin(steps)], *heights, colors=_BANDS, step="pre", linewidth=0)
-    layout = {"loc": "lower left", "bbox_to_anchor": (0, 0.97), "ncols": 4, "columnspacing": 1, "handlelength": 1}
-    for text in axes.legend(bands, [f" {name[:14]}" for name in names], frameon=False, fontsize=8, **layout).texts:
+    labels = [f" {name[:14]}" for name in names]  # matplotlib hides one that starts with an underscore
+    legend = axes.legend(bands, labels, loc=(0, 1), ncols=4, columnspacing=1, handlelength=1, frameon=False, fontsize=8)
+    for text in legend.texts:
         text.set_parse_math(False)
     figure.subplots_adjust(top=0.96 - 0.07 * math.ceil(len(names) / 4))
     axes.set(ylim=(0, 1), xlim=(0, steps[-1]))

@@ -46,7 +46,8 @@ class Curiosity(LearnedSignal):
         return nn.ModuleDict({"encoder": self._encoder, "inverse": self._inverse, "forward_model": self._forward})
 
     def _errors(self, steps: Steps) -> Tensor:
-        return self._forward_errors(*self._encoder.forward(steps.joined()).chunk(2), steps.actions)
+        now, then = self._encoder.forward(steps.joined()).chunk(2)
+        return self._forward_errors(now, then, steps.actions)
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         now, then = self._encoder.forward(steps.joined()).chunk(2)
