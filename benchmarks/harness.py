@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import platform
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 RESULTS = Path(__file__).parent / "results"
 EVALUATION_SEED = 1_000_000  # no tuning has seen the episodes from here on
+QUIET = {"vector": "sync", "eval_every": 0, "final_episodes": 0, "quiet": True}
 
 
 class Case(NamedTuple):
@@ -42,9 +43,8 @@ def save(name: str, content: dict[str, Any]) -> None:
 def train_and_measure(case: Case, seed: int) -> dict[str, Any]:
     import gambol
 
-    quick = {"vector": "sync", "eval_every": 0, "final_episodes": 0, "quiet": True}
-    agent = gambol.train(case.env, seed=seed, **quick | case.options)
-    evaluation = gambol.evaluate(agent, episodes=case.episodes, seed=case.evaluation_seed)
+    agent = gambol.train(case.env, seed=seed, **QUIET | case.options)
+    evaluation = gambol.evaluate(agent, case.env, episodes=case.episodes, seed=case.evaluation_seed)
     figures = {
         "return": evaluation["return_mean"],
         "jitter": agent.results["jitter"],
@@ -56,12 +56,14 @@ def train_and_measure(case: Case, seed: int) -> dict[str, Any]:
 class Benchmark:
     """Runs cases over seeds. With --keep, results already in the file are not measured again."""
 
-    def __init__(self, name: str, description: str | None) -> None:
+    def __init__(
+        self, name: str, description: str | None, measure: Callable[[Case, int], Any] = train_and_measure
+    ) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--keep", action="store_true", help="go on with an interrupted benchmark")
         parser.add_argument("--jobs", type=int, default=os.cpu_count())
         arguments, path = parser.parse_args(), RESULTS / f"{name}.json"
-        self._name, self._jobs = name, arguments.jobs
+        self._name, self._jobs, self._measure = name, arguments.jobs, measure
         self._kept = json.loads(path.read_text()) if arguments.keep and path.exists() else {}
         self._entries: dict[str, Any] = {}
 
@@ -78,7 +80,7 @@ class Benchmark:
                     if str(seed) in known:
                         entry["seeds"][str(seed)] = known[str(seed)]
                     else:
-                        pending[pool.submit(train_and_measure, case, seed)] = entry, seed
+                        pending[pool.submit(self._measure, case, seed)] = entry, seed
             for future in as_completed(pending):
                 entry, seed = pending[future]
                 entry["seeds"] = dict(sorted((entry["seeds"] | {str(seed): future.result()}).items()))

@@ -1,8 +1,8 @@
-"""The return of each preset, on the compiled path and on the reference path."""
+"""The return of each task's preset, on the compiled path and on the reference path."""
 
 from harness import Benchmark, Case, each, mean
 
-from gambol.config.presets import PRESETS
+from gambol.config.presets import FAMILIES, PRESETS
 
 TARGETS = {
     ("ppo", "CartPole-v1"): 495,
@@ -20,7 +20,7 @@ if __name__ == "__main__":
         for backend in ("compiled", "torch")
         for algo, tuned in PRESETS.items()
         for task, preset in tuned.items()
-        if backend == "compiled" or (algo, task) in TARGETS
+        if task not in FAMILIES and (backend == "compiled" or (algo, task) in TARGETS)
     ]
     for case, runs in zip(cases, benchmark.run(cases, range(5)).values(), strict=True):
         target = TARGETS.get((case.options["algo"], case.env), "")

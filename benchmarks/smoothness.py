@@ -12,7 +12,7 @@ from harness import Benchmark, Case, each, mean
 
 from gambol.explore import Prior
 
-PRIOR = "SE_0.25_1"
+PRIOR, MILDER = "SE_0.25_1", "SE_0.5_1"
 COMMON = {"preset": "none", "noise": "white", "init_std": 1.0, "lr_schedule": "linear"}
 SIDES = {"white": {"prior": None}, PRIOR: {"prior": PRIOR}}
 
@@ -48,6 +48,8 @@ if __name__ == "__main__":
             tuned = benchmark.run(cases, range(100, 103))
             best[side] = max(cases, key=lambda case, tuned=tuned: mean(tuned[case.name])).options
         best[f"white, σ {matched_std}"] = best[PRIOR] | {"prior": None, "init_std": matched_std}
+        if task == "Pendulum-v1":  # HalfCheetah keeps more than a third of its jitter under this one
+            best[MILDER] = best[PRIOR] | {"prior": MILDER}
         cases = [Case(f"{task} {side}", task, options, episodes) for side, options in best.items()]
         for case, runs in zip(cases, benchmark.run(cases, range(seeds)).values(), strict=True):
             jitters = f"{mean(runs, 'jitter'):.4f} | {mean(runs, 'policy_jitter'):.4f}"

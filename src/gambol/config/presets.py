@@ -29,7 +29,7 @@ TRAITS: dict[str, dict[str, Values]] = {
     "a2c": {"continuous": _CONTINUOUS, "signals": {"normalize_advantage": True}},
 }
 # Presets that serve every id of a pattern.
-FAMILIES = {"MiniGrid": r"MiniGrid-|BabyAI-", "Atari": r"ALE/|\w+NoFrameskip-"}
+FAMILIES = {"MiniGrid": r"MiniGrid-|BabyAI-", "Atari": r"ALE/|\w+NoFrameskip-", "PointMaze": r"PointMaze_"}
 _ATARI: Values = {
     "steps": 10_000_000,
     "clip_reward": 1.0,
@@ -60,6 +60,15 @@ PRESETS: dict[str, dict[str, Values]] = {
             **_FALLING,
         },
         "MiniGrid": {"steps": 1_000_000, "envs": 16, "image_features": 64, "learning_rate": 1e-3, "ent_coef": 0.01},
+        "PointMaze": {
+            "steps": 400_000,
+            "envs": 16,
+            "hidden": (128, 128),
+            "batch_size": 512,
+            "learning_rate": 1e-3,
+            "gamma": 0.995,
+            "ent_coef": 0.003,
+        },
         "Atari": {**_ATARI, "learning_rate": 2.5e-4, "lr_schedule": "linear", "clip_range": 0.1},
     },
     "a2c": {

@@ -14,6 +14,7 @@ RECENT_EPISODES = 100
 class TrainingStatistics:
     def __init__(self, action_width: int) -> None:
         self._episodes: deque[tuple[float, int, bool | None]] = deque(maxlen=RECENT_EPISODES)
+        self._ended = 0
         # Running totals (step, sum, count). Marks over the last tenth give its jitter wherever the run ends.
         self._jitter = (0, 0.0, 0)
         self._marks = deque([self._jitter])
@@ -28,7 +29,8 @@ class TrainingStatistics:
             self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]
         self.last_actions = np.concatenate([self.last_actions, actions])[-TRACE_STEPS:]
 
-        metrics: dict[str, float] = {}
+        self._ended += len(rollout.finals)
+        metrics: dict[str, float] = {"time/episodes": self._ended}
         if self._episodes:
             returns, lengths, successes = zip(*self._episodes, strict=True)
             metrics["rollout/ep_rew_mean"] = sum(returns) / len(returns)
@@ -53,6 +55,7 @@ class TrainingStatistics:
     def state_dict(self) -> Tree:
         return {
             "episodes": list(self._episodes),
+            "ended": self._ended,
             "jitter": self._jitter,
             "marks": list(self._marks),
             "first_actions": self.first_actions,
@@ -61,5 +64,6 @@ class TrainingStatistics:
 
     def load_state_dict(self, state: Tree) -> None:
         self._episodes.extend(state["episodes"])
+        self._ended = state["ended"]
         self._jitter, self._marks = state["jitter"], deque(state["marks"])
         self.first_actions, self.last_actions = state["first_actions"], state["last_actions"]
