@@ -1,0 +1,86 @@
+"""Steps per second on MiniGrid's images, beside Stable-Baselines3's PPO and sb3-contrib's RecurrentPPO.
+
+The peers get gambol's network, written as a features extractor, and the same hyperparameters. Timing is as in speed.py.
+gambol computes MiniGrid's observation by a quicker routine, so the peers are timed with that routine too.
+"""
+
+import time
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+from harness import QUIET, save
+from speed import in_turns, process
+
+TASK, ENVS = "MiniGrid-DoorKey-8x8-v0", 16
+SHARED = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.01}
+ROLLOUT = ENVS * SHARED["n_steps"]
+
+
+def gambol_speed(memory: str | None, rollouts: int) -> float:
+    import gambol
+
+    agent = gambol.train(TASK, steps=rollouts * ROLLOUT, memory=memory, envs=ENVS, **SHARED | QUIET)
+    return agent.results["steps_per_second"]
+
+
+@cache
+def peer(memory: str | None, quick_env: bool) -> Any:
+    import gymnasium
+    import torch
+    from minigrid.wrappers import ImgObsWrapper
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    from gambol.envs.minigrid import MiniGridSuccess, observe_quickly
+
+    class Codes(BaseFeaturesExtractor):
+        def __init__(self, space: gymnasium.Space) -> None:
+            super().__init__(space, 64)
+            layers = nn.Conv2d(21, 16, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU(), nn.Flatten()
+            self.layers = nn.Sequential(*layers, nn.Linear(288, 64), nn.ReLU())
+
+        def forward(self, images: torch.Tensor) -> torch.Tensor:
+            columns = images.long() + torch.tensor([0, 11, 17])[:, None, None]
+            return self.layers(images.new_zeros(len(images), 21, 7, 7).scatter_(1, columns, 1.0))
+
+    def make() -> gymnasium.Env:
+        env = gymnasium.make(TASK)
+        if quick_env:
+            observe_quickly(env := MiniGridSuccess(env))
+        return ImgObsWrapper(env)
+
+    torch.set_num_threads(1)
+    net = {"features_extractor_class": Codes, "normalize_images": False, "net_arch": [64, 64]}
+    if memory is None:
+        return PPO("CnnPolicy", make_vec_env(make, ENVS), policy_kwargs=net, device="cpu", **SHARED)
+    net |= {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
+    return RecurrentPPO("CnnLstmPolicy", make_vec_env(make, ENVS), policy_kwargs=net, device="cpu", **SHARED)
+
+
+def peer_speed(memory: str | None, quick_env: bool, rollouts: int) -> float:
+    model, start = peer(memory, quick_env), time.perf_counter()
+    model.learn(rollouts * ROLLOUT, reset_num_timesteps=False)
+    return rollouts * ROLLOUT / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    results = {}
+    with ExitStack() as stack:
+        ours, theirs = process(stack), process(stack)
+        for memory in (None, "lstm"):
+            speeds = results[f"memory {memory}"] = in_turns(
+                {
+                    "gambol": (ours, partial(gambol_speed, memory), 8),
+                    "peer": (theirs, partial(peer_speed, memory, False), 3),
+                    "peer, with gambol's observation": (theirs, partial(peer_speed, memory, True), 3),
+                }
+            )
+            for name, speed in speeds.items():
+                print(
+                    f"{memory!s:5} {name:32} {speed:7,} steps/s   gambol is {speeds['gambol'] / speed:.2f}×", flush=True
+                )
+    save("speed-images", results)
