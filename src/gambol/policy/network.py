@@ -105,6 +105,9 @@ class Policy(nn.Module):
     def initialize(self, generator: torch.Generator) -> None:
         self.actor.initialize(generator, self.net.ortho_init, head_gain=0.01)
         self.critic.initialize(generator, self.net.ortho_init, head_gain=1.0)
+        with torch.no_grad():  # random first values would drown a weak signal's advantages, and disturb the env's
+            for parameter in self.critic.dense[-1].parameters():
+                parameter[1:] = 0
         if self.trunk is not None:
             self.trunk.initialize(generator, self.net.ortho_init)
 
