@@ -41,7 +41,7 @@ if __name__ == "__main__":
         for axes in (above, below):
             axes.imshow(np.ma.masked_equal(walls, 0), cmap="Greys", vmin=0, vmax=4, extent=(-4, 4, -4, 4))
             axes.set(xticks=[], yticks=[])
-        *_, heat = above.hist2d(*np.concatenate(episodes).T, 64, [(-4, 4)] * 2, norm=LogNorm(1, 1000))
+        *_, heat = above.hist2d(*np.concatenate(episodes).T, bins=64, range=[(-4, 4)] * 2, norm=LogNorm(1, 1000))
         whole = [track for track in episodes if len(track) == max(map(len, episodes))][-10:]
         for track in whole[-5:]:
             below.plot(*track.T, linewidth=1.2, marker="o", markevery=[0], markersize=4)

@@ -1,6 +1,6 @@
 """Steps until 80% of the last 100 training episodes succeed, on four tasks with a sparse reward.
 
-Every row of a task is the same agent, with its preset, and differs only in its signals, at their default settings.
+Every row of a task is the same agent, with its preset, and differs only in its signals, at their defaults if not said.
 A run ends there or at the task's budget. Its policy is then evaluated, sampling and greedily, on other episodes.
 """
 
@@ -14,7 +14,7 @@ BUDGETS = {
     "MiniGrid-DoorKey-8x8-v0": 300_000,
     "MiniGrid-MultiRoom-N4-S5-v1": 300_000,
     MAZE: 400_000,
-    "MiniGrid-KeyCorridorS3R3-v0": 400_000,
+    "MiniGrid-KeyCorridorS3R3-v0": 300_000,
 }
 ROWS = ("none", "curiosity", "rnd", "e3b")
 WANTED, WINDOW = 0.8, 100
@@ -53,9 +53,8 @@ if __name__ == "__main__":
     for task in BUDGETS:
         cases = [Case(f"{task} {signals}", task, options(task, signals), 30) for signals in ROWS]
         if task == MAZE:
-            cases.append(
-                Case(f"{task} curiosity, fading", task, options(task, "curiosity") | {"fade_signals": True}, 30)
-            )
+            strong = options(task, "curiosity:strength=1") | {"fade_signals": True}
+            cases.append(Case(f"{task} curiosity at 1, fading", task, strong, 30))
         for case, runs in zip(cases, benchmark.run(cases, range(5)).values(), strict=True):
             median = statistics.median(run["steps"] or float("inf") for run in runs)
             each = ", ".join(thousands(run["steps"]) for run in runs)

@@ -1,18 +1,20 @@
-"""The functions behind `gambol.train`, `gambol.resume`, `gambol.evaluate` and `gambol.load`."""
+"""The functions behind `gambol.train`, `gambol.resume`, `gambol.evaluate`, `gambol.record` and `gambol.load`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gambol.config import values
+from gambol.config.data import RecordOptions
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
 from gambol.config.options import LAUNCH
-from gambol.config.resolve import Settings, given_values, parse_settings, parse_value
+from gambol.config.resolve import Settings, given_values, parse_group, parse_settings, parse_value
 from gambol.config.sweeps import expand
 from gambol.config.values import CUSTOM
 from gambol.errors import InputError
+from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
 from gambol.jobs.evaluate import Evaluator
@@ -21,7 +23,7 @@ from gambol.jobs.train import Callback
 from gambol.policy.agent import Agent, load
 from gambol.runs.folder import RunFolder
 
-__all__ = ["Agent", "evaluate", "load", "resume", "train"]
+__all__ = ["Agent", "evaluate", "load", "record", "resume", "train"]
 
 PathLike = str | os.PathLike[str]
 
@@ -96,6 +98,29 @@ def evaluate(
     results = evaluator.measure()
     evaluator.film()
     return results
+
+
+def record(
+    agent: Agent | PathLike | Callable[[Any], Any] | None,
+    env: Any = None,
+    *,
+    out: PathLike,
+    wrappers: Sequence[Any] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write episodes into the folder `out`, and return what `gambol record --json` prints.
+
+    Args:
+        agent: An agent or its path, a function from an observation to an action, or None for bare noise.
+        env: As for `train`. An agent's default is the env of its training.
+        options: The flags of `gambol record`, such as `steps=10_000`, `size=64` or `noise="pink"`.
+    """
+    keeps_size = "size" in options and options["size"] is None
+    parsed = parse_group(RecordOptions, options | ({"size": "none"} if keeps_size else {}))
+    who = agent if agent is None or isinstance(agent, Agent) or callable(agent) else load(agent)
+    listed = None if wrappers is None else _listed(wrappers)
+    return record_job.record(who, env, parsed, listed, _folder(out, "out").path, quiet)
 
 
 def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:

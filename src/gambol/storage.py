@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -32,7 +32,19 @@ def writing(path: Path) -> Iterator[None]:
         raise GambolError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def cache_root() -> Path:
+    """Where gambol keeps what it can make again."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("GAMBOL_CACHE_DIR") or Path(home, "gambol"))
+
+
 def write_atomically(path: Path, content: bytes, *, keep_old_as: Path | None = None) -> None:
+    with replacing(path, keep_old_as) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
     """Replace `path` whole or not at all. The old file moves only once the new one is on disk."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
@@ -40,7 +52,7 @@ def write_atomically(path: Path, content: bytes, *, keep_old_as: Path | None = N
         try:
             partial.unlink(missing_ok=True)  # left by a kill, or a link that leads elsewhere
             with partial.open("xb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             if keep_old_as is not None and path.exists():

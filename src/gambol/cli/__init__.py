@@ -9,11 +9,20 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from gambol.cli.commands import COMMANDS
+from gambol.cli import agents, data
 from gambol.cli.parser import parse_arguments
 from gambol.errors import NOTICE, GambolError, InputError, log, printable
 
 __all__ = ["main"]
+
+_COMMANDS = {
+    "train": agents.train,
+    "resume": agents.resume,
+    "eval": agents.evaluate,
+    "record": data.record,
+    "inspect": data.inspect,
+    "score": data.score,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
         show_traceback = arguments.traceback
         with _stdout_to_stderr() if arguments.json else nullcontext():
-            outcome = COMMANDS[arguments.command](arguments)
+            outcome = _COMMANDS[arguments.command](arguments)
         print(json.dumps(outcome.results) if arguments.json else printable(outcome.text), flush=True)
         if outcome.failure is not None:
             raise outcome.failure

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from gambol.config import presets, values
+from gambol.config import data, presets, values
 from gambol.config.declare import Option, options_of
 from gambol.config.evaluation import EvalOptions
 from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions
@@ -19,8 +19,12 @@ _LISTS = {
     signals: "SIGNAL",
     values.words: "SEED",
     values.axes: "OPTION=A,B",
+    data.keys: "NAME",
+    data.pixel_range: "VALUE",
+    data.scales: "SCALE",
 }
 _ENV_HELP = "a Gymnasium id, MODULE:ID, or FILE.py:FACTORY"
+_DATA_HELP = "an npz or video file, a folder of those or of images, or a LeRobot or Minari data set"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,7 +53,9 @@ def _add_options(group: Any, options: dict[str, Option], show_defaults: bool = T
             group.add_argument(_flag(name), nargs=0, const=True, help=on, **common)
             group.add_argument(_flag(f"no_{name}"), nargs=0, const=False, help=off, **common)
             continue
-        shown = " ".join(map(str, default)) if isinstance(default, tuple | dict) else default
+        shown = (
+            ("x" if name == "size" else " ").join(map(str, default)) if isinstance(default, tuple | dict) else default
+        )
         suffix = f" (default: {shown})" if show_defaults and shown not in (None, "") else ""
         common |= (
             {"nargs": "*" if name == "wrappers" else "+", "metavar": _LISTS[option.parse]}
@@ -69,7 +75,7 @@ def _command(commands: Any, name: str, argument: str, argument_help: str, summar
     parser.add_argument("--json", action="store_true", help="print one JSON object; all else goes to standard error")
     parser.add_argument("--quiet", action="store_true", help="print no progress")
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
-    if argument == "RUN":
+    if argument.startswith("RUN"):
         parser.add_argument("--env", help=f"another env, or the run's own if it is local code: {_ENV_HELP}")
     return parser
 
@@ -98,7 +104,23 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     evaluate = _command(commands, "eval", "RUN", "a run's folder or a saved policy", "Measure a trained agent.")
     evaluate.add_argument("--checkpoint", default="latest", metavar="X", help="latest or best (default: latest)")
     _add_options(evaluate, options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device")})
+    _add_data_commands(commands)
     return main, dict(commands.choices)
+
+
+def _add_data_commands(commands: Any) -> None:
+    summary = "Record episodes of a trained agent, or of noise."
+    record = _command(commands, "record", "RUN_OR_ENV", f"a run's folder, a saved policy, or {_ENV_HELP}", summary)
+    record.add_argument("--checkpoint", metavar="X", help="of a run: latest or best (default: latest)")
+    _add_options(record, options_of(data.RecordOptions) | {"wrappers": OPTIONS["wrappers"]})
+
+    inspect = _command(commands, "inspect", "DATA", _DATA_HELP, "Describe a data set of episodes.")
+    score = _command(commands, "score", "TRUTH", _DATA_HELP, "Score predicted videos by the motion reward.")
+    score.usage = "gambol score TRUTH PREDICTION... [options]"
+    score.add_argument("predictions", nargs="+", metavar="PREDICTION", help="as long as the truth, context included")
+    for parser, own in ((inspect, data.InspectOptions), (score, data.ScoreOptions)):
+        for group in (own, data.DataOptions):
+            _add_options(parser.add_argument_group(group.__doc__), options_of(group))
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.declare import option, options_of
+from gambol.config.declare import option
 from gambol.config.options import OPTIONS
-from gambol.config.resolve import parse_value
+from gambol.config.resolve import parse_group
 from gambol.config.values import optional, switch, whole
 from gambol.errors import InputError
 
@@ -25,8 +25,6 @@ class EvalOptions:
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """None stands for an option that was not given."""
-        options = options_of(cls)
-        given = {name: value for name, value in given.items() if value is not None}
-        if "video_episodes" in given and "video" not in given:
+        if given.get("video_episodes") is not None and given.get("video") is None:
             raise InputError("video_episodes has no effect without a video")
-        return cls(**{name: parse_value(options[name].parse, value, name) for name, value in given.items()})
+        return parse_group(cls, given)

@@ -76,14 +76,26 @@ def _merge(under: Any, over: Any) -> Any:
 
 def _translate(name: str, settings: dict[str, Any], origin: str, unread: list[str]) -> dict[str, Any]:
     """ML-Agents normalises neither the error nor, unless asked, the observations. Its RND learns more slowly."""
-    translated: dict[str, Any] = {} if name == EXTRINSIC else {"normalize": False, "normalize_obs": False}
+    translated: dict[str, Any] = (
+        {} if name == EXTRINSIC else {"strength": 1.0, "normalize": False, "normalize_obs": False}
+    )
     translated |= {"learning_rate": 1e-4} if name == "rnd" else {}
+    if name == "gail":
+        translated |= {"use_actions": False, "demos": _demonstrations(settings.pop("demo_path", None), origin)}
+        if parse_value(values.switch, settings.pop("use_vail", False), f"{origin}: gail: use_vail"):
+            raise InputError(f"{origin}: gail: use_vail asks for a variational bottleneck, which gambol's gail lacks")
     for key, value in _entries(settings.pop("network_settings", None), f"{origin}: {name}: network_settings").items():
         if key in _NETWORK_KEYS and name != EXTRINSIC:
             translated[_NETWORK_KEYS[key]] = value
         else:
             unread.append(f"{name}.network_settings.{key}")
     return translated | {key: value for key, value in settings.items() if value is not None}
+
+
+def _demonstrations(path: Any, origin: str) -> Any:
+    if path is None or str(path).lower().endswith(".demo"):
+        raise InputError(f"{origin}: gail: demo_path must name episodes that `gambol inspect` reads, got {path}")
+    return path
 
 
 def _entries(node: Any, where: str) -> dict[str, Any]:

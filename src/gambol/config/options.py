@@ -93,7 +93,7 @@ class RewardOptions:
     """Reward signals"""
 
     signals: tuple[str, ...] = option(
-        (), signal_specs, "beside the env's reward: curiosity, rnd, e3b or FILE.py:CLASS, each with [:KEY=VALUE,...]"
+        (), signal_specs, "beside the env's reward: curiosity, rnd, e3b, gail or FILE.py:CLASS, with [:KEY=VALUE,...]"
     )
     fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", "signals")
 

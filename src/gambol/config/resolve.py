@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gambol.config import presets
-from gambol.config.declare import Option, plain_key
+from gambol.config.declare import Option, options_of, plain_key
 from gambol.config.options import ALIASES, OPTIONS, Config
 from gambol.config.signals import added, extrinsic
 from gambol.errors import InputError, unknown_name
@@ -18,6 +18,7 @@ class Setting(NamedTuple):
 
 
 Settings = dict[str, Setting]
+Group = TypeVar("Group")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def option_name(key: object, table: Mapping[str, Option] = OPTIONS) -> str:
     if name == "env":
         raise InputError("env is no option: name the env in the command, as in `gambol train Pendulum-v1`")
     if name not in table:
-        raise unknown_name("option", str(key), [*table, *ALIASES])
+        raise unknown_name("option", str(key), [*table, *(alias for alias, meant in ALIASES.items() if meant in table)])
     return name
 
 
@@ -78,6 +79,15 @@ def parse_settings(
             raise InputError(f"{origin}: {name} is given twice")
         settings[name] = Setting(parse_value(table[name].parse, value, origin), origin)
     return settings
+
+
+def parse_group(kind: type[Group], given: Mapping[str, Any]) -> Group:
+    """A dataclass of options from unparsed values. None leaves an option at its default."""
+    table = options_of(kind)
+    named = {option_name(key, table): value for key, value in given.items()}
+    return kind(
+        **{name: parse_value(table[name].parse, value, name) for name, value in named.items() if value is not None}
+    )
 
 
 def given_values(settings: Settings) -> dict[str, Any]:

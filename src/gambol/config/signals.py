@@ -28,6 +28,7 @@ class ExtrinsicOptions(SignalOptions):
 
 @dataclass(frozen=True)
 class LearnedOptions(SignalOptions):
+    strength: float = option(0.3, real(0), "factor on the reward; at 1, curiosity outbids a dense reward")
     normalize: bool = option(True, switch, "rescale the raw reward to a running mean of 0.02")
     normalize_obs: bool = option(True, switch, "standardise observations by running moments")
     encoding_size: int = option(64, whole(1, 4096), "width of the encoder's layers")
@@ -51,11 +52,24 @@ class E3BOptions(CuriosityOptions):
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
 
 
+@dataclass(frozen=True)
+class GAILOptions(LearnedOptions):
+    strength: float = option(1.0, real(0), "factor on the reward")
+    demos: Any = option(None, values.absolute_path, "the recorded demonstrations")
+    use_actions: bool = option(True, switch, "show the discriminator the actions too")
+    gradient_penalty: float = option(1.0, real(0), "weight of the discriminator's squared gradient")
+
+    def __post_init__(self) -> None:
+        if self.demos is None:
+            raise InputError("gail needs demonstrations, as in gail:demos=FOLDER. `gambol record` writes them.")
+
+
 SETTINGS: dict[str, type[SignalOptions]] = {
     EXTRINSIC: ExtrinsicOptions,
     "curiosity": CuriosityOptions,
     "rnd": RNDOptions,
     "e3b": E3BOptions,
+    "gail": GAILOptions,
 }
 
 

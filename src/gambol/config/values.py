@@ -87,7 +87,7 @@ def choice(*names: str) -> Parser:
     def parse(value: Any) -> str:
         word = "none" if value is None else text(value).lower().replace("-", "_")
         for name in names:
-            if name.lower() == word:
+            if name.lower().replace("-", "_") == word:
                 return name
         raise unknown_name("value", word, names)
 
@@ -102,6 +102,12 @@ def device(value: Any) -> str:
 def path(value: Any) -> str:
     name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)
     return str(Path(os.path.expanduser(name)))
+
+
+def absolute_path(value: Any) -> str:
+    """As a setting after a name, where it may be in quotes."""
+    is_quoted = isinstance(value, str) and value.strip()[:1] in ("'", '"')
+    return os.path.abspath(path(_literal(value) if is_quoted else value))
 
 
 def optional(parser: Parser) -> Parser:
@@ -145,14 +151,14 @@ def names(value: Any) -> tuple[str, ...]:
 
 
 def split_at_commas(listing: str) -> list[str]:
-    """Split at the commas outside brackets."""
+    """Split at the commas outside brackets and outside quoted values."""
     parts, depth = [""], 0
-    for char in listing:
-        depth += (char in "([{") - (char in ")]}")
-        if char == "," and depth == 0:
+    for piece in re.findall(r"""=\s*'(?:\\.|[^'\\])*'|=\s*"(?:\\.|[^"\\])*"|.""", listing, re.DOTALL):
+        depth += (piece in "([{") - (piece in ")]}")
+        if piece == "," and depth == 0:
             parts.append("")
         else:
-            parts[-1] += char
+            parts[-1] += piece
     return parts
 
 

@@ -79,8 +79,8 @@ def _check_signals(config: Config, given: Sequence[str] | None) -> None:
 
 
 def _wherever(signals: Sequence[str]) -> list[Spec]:
-    """Without the files that hold their classes, which may have moved."""
-    return [spec._replace(name=spec.name.rpartition(":")[2]) for spec in map(parse_spec, signals)]
+    """Without the places of their classes and demonstrations, which may have moved."""
+    return [Spec(spec.name.rpartition(":")[2], spec.settings | {"demos": None}) for spec in map(parse_spec, signals)]
 
 
 def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bool) -> None:

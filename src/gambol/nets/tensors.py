@@ -29,6 +29,11 @@ def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.float() if tensor.dtype == torch.float64 else tensor).to(device)  # Apple's GPUs have no float64
 
 
+def frames_to_tensor(frames: np.ndarray, device: torch.device) -> Tensor:
+    """uint8 (..., H, W, 3) to float (..., 3, H, W) in [0, 1]."""
+    return to_tensor(frames, device).movedim(-1, -3).contiguous() / 255
+
+
 def to_tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
     return {name: to_tensor(array, device) for name, array in arrays.items()}
 

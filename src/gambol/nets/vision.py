@@ -115,9 +115,13 @@ class ImageEncoder(nn.Module):
             initialize_layer(layer.weight, layer.bias, generator, math.sqrt(2) if orthogonal else None)
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.encode(self.read(images))
+
+    def read(self, images: Tensor) -> Tensor:
         values = self._values(images)
-        if self.moments is not None:
-            values = self.moments.standardize(values)
+        return values if self.moments is None else self.moments.standardize(values)
+
+    def encode(self, values: Tensor) -> Tensor:
         for convolution in self._convolutions:
             values = self._activation(convolution.forward(values))
         return self._activation(self.dense.forward(values.flatten(1)))

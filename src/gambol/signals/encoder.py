@@ -1,6 +1,6 @@
 """The encoder φ of curiosity, which the other signals use too."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -35,9 +35,17 @@ class Encoder(nn.Module):
             camera.initialize(generator, orthogonal=True)
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
-        parts = [camera.forward(observations[camera.field.name]) for camera in self._cameras]
+        return self.encode(self.read(observations))
+
+    def read(self, observations: Mapping[str, Tensor]) -> list[Tensor]:
+        """The floats that the layers take: each camera's, and then the vector."""
+        images = [camera.read(observations[camera.field.name]) for camera in self._cameras]
+        return images if self.vectors is None else [*images, self.inputs.forward(observations)]
+
+    def encode(self, inputs: Sequence[Tensor]) -> Tensor:
+        parts = [camera.encode(values) for camera, values in zip(self._cameras, inputs, strict=False)]
         if self.vectors is not None:
-            parts.append(functional.silu(self.vectors.forward(self.inputs.forward(observations))[1]))
+            parts.append(functional.silu(self.vectors.forward(inputs[-1])[1]))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def update_moments(self, observations: Mapping[str, Tensor]) -> None:

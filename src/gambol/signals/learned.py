@@ -31,6 +31,7 @@ class LearnedSignal(Signal):
 
     survives_termination = True  # so that dying is neither feared nor sought
     _options_type: ClassVar[type[LearnedOptions]]
+    _ceiling = 1.0
 
     def __init__(
         self,
@@ -96,7 +97,7 @@ class LearnedSignal(Signal):
             self._count = max(len(raw), min(self._count + len(raw), _STEPS_OF_THE_MEAN))
             self._mean += len(raw) / self._count * (raw.mean().item() - self._mean)
             raw = raw / max(self._mean, 1e-30) * MEAN_REWARD
-        return (self.strength * raw).clamp_(0, 1)
+        return (self.strength * raw).clamp_(0, self._ceiling)
 
     def _read(self, batch: Transitions) -> tuple[Steps, Tensor]:
         return read_steps(batch, self._observations, self._actions, self.device)

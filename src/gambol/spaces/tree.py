@@ -43,5 +43,10 @@ def assemble(space: Space, parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
+def stored_name(root: str, path: KeyPath) -> str:
+    """A leaf's name in a data set."""
+    return "/".join([root, *map(str, path)])
+
+
 def leaf_name(root: str, path: KeyPath) -> str:
     return root + "".join(f"[{key!r}]" for key in path)

@@ -2,7 +2,6 @@
 
 import atexit
 import hashlib
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numba
 
 from gambol.errors import log
 from gambol.learn.compiled.quick_start import load_without_the_compiler
+from gambol.storage import cache_root
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
@@ -27,8 +27,7 @@ def cache_folder() -> Path:
 
     numba notices a change only in a function's own file, not in those that it calls, so the name hashes them all.
     """
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = Path(os.environ.get("GAMBOL_CACHE_DIR") or Path(home, "gambol"))
+    root = cache_root()
     contents = b"".join(path.read_bytes() for path in _SOURCES) + f"{numba.__version__} {_HERE}".encode()
     folder = root / f"kernels-{hashlib.sha256(contents).hexdigest()[:16]}"
     try:

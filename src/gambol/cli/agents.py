@@ -1,13 +1,12 @@
-"""What each command does with its flags. Torch is imported only once they have been checked."""
+"""The commands that train and evaluate agents. Torch is imported only once they have been checked."""
 
-import gc
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from gambol.cli.outcome import Outcome, given_flags, importing, table
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
@@ -22,18 +21,12 @@ if TYPE_CHECKING:
     from gambol.runs.folder import RunFolder
 
 
-class Outcome(NamedTuple):
-    results: dict[str, Any]
-    text: str
-    failure: GambolError | None = None  # reported after the results
-
-
 def train(arguments: Namespace) -> Outcome:
     flags, from_file = _settings(arguments), {} if arguments.config is None else read_config_file(arguments.config)
     runs, given = expand(from_file, flags), given_values(from_file | flags)
     is_sweep = "" not in runs
     jobs = _jobs(from_file | flags if is_sweep else flags, is_sweep)
-    with _importing():
+    with importing():
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs import train as train_job
         from gambol.jobs.plan import Custom
@@ -51,7 +44,7 @@ def train(arguments: Namespace) -> Outcome:
 def resume(arguments: Namespace) -> Outcome:
     settings, folder = _settings(arguments), _folder(arguments.target)
     jobs = _jobs(settings, is_sweep=folder.sweep.is_file())
-    with _importing():
+    with importing():
         from gambol.jobs import resume as resume_job
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs.plan import Custom
@@ -67,10 +60,10 @@ def resume(arguments: Namespace) -> Outcome:
 
 
 def evaluate(arguments: Namespace) -> Outcome:
-    given = _given(arguments)
+    given = given_flags(arguments)
     wrappers, device = (given.pop(name, Setting(None, "")).value for name in ("wrappers", "device"))
     options = EvalOptions.parse({name: setting.value for name, setting in given.items()})
-    with _importing():
+    with importing():
         from gambol.jobs.evaluate import Evaluator
         from gambol.policy.agent import load
 
@@ -81,38 +74,14 @@ def evaluate(arguments: Namespace) -> Outcome:
     try:
         evaluator.film()
     except GambolError as error:
-        return Outcome(results, _table(lines), GambolError(f"the video failed: {error}"))
-    return Outcome(results, _table(lines | ({} if options.video is None else {"video": options.video})))
-
-
-COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {"train": train, "resume": resume, "eval": evaluate}
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Importing torch makes very many lasting objects, and the collector would go through them again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _given(arguments: Namespace) -> Settings:
-    """Unparsed values. A flag that takes a list may be repeated."""
-    given: Settings = {}
-    for name, value, flag in arguments.given:
-        if name in given and name not in ("env_kwargs", "wrappers", "signals", "sweep"):
-            raise InputError(f"{flag}: {name} is given twice")
-        given[name] = Setting(given[name].value + value if name in given else value, flag)
-    return given
+        return Outcome(results, table(lines), GambolError(f"the video failed: {error}"))
+    return Outcome(results, table(lines | ({} if options.video is None else {"video": options.video})))
 
 
 def _settings(arguments: Namespace) -> Settings:
     return {
         name: Setting(parse_value((OPTIONS | LAUNCH)[name].parse, value, flag), flag)
-        for name, (value, flag) in _given(arguments).items()
+        for name, (value, flag) in given_flags(arguments).items()
     }
 
 
@@ -129,7 +98,7 @@ def _folder(name: str) -> "RunFolder":
 
 
 def _run_outcome(folder: "RunFolder", results: dict[str, Any]) -> Outcome:
-    return Outcome(results, _table(describe_results(results) | {"report": str(folder.report)}))
+    return Outcome(results, table(describe_results(results) | {"report": str(folder.report)}))
 
 
 def _sweep_outcome(folder: "RunFolder", runs: list[dict[str, Any]]) -> Outcome:
@@ -149,9 +118,4 @@ def _sweep_outcome(folder: "RunFolder", runs: list[dict[str, Any]]) -> Outcome:
     failure = (
         GambolError(f"{len(failed)} of {len(runs)} runs failed. The first: {failed[0]['error']}") if failed else None
     )
-    return Outcome({"run": str(folder.path), "runs": runs}, _table(lines | {"runs": str(folder.path)}), failure)
-
-
-def _table(lines: dict[str, str]) -> str:
-    width = max(map(len, lines))
-    return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())
+    return Outcome({"run": str(folder.path), "runs": runs}, table(lines | {"runs": str(folder.path)}), failure)

@@ -1,0 +1,42 @@
+"""What all commands share: reading their flags, importing torch, and the outcome to print."""
+
+import gc
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from gambol.config.resolve import Setting, Settings
+from gambol.errors import GambolError, InputError
+
+
+class Outcome(NamedTuple):
+    results: dict[str, Any]
+    text: str
+    failure: GambolError | None = None  # reported after the results
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Importing torch makes very many lasting objects, and the collector would go through them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def given_flags(arguments: Namespace) -> Settings:
+    """Unparsed values. A flag that takes a list may be repeated."""
+    given: Settings = {}
+    for name, value, flag in arguments.given:
+        if name in given and name not in ("env_kwargs", "wrappers", "signals", "sweep", "camera", "state"):
+            raise InputError(f"{flag}: {name} is given twice")
+        given[name] = Setting(given[name].value + value if name in given else value, flag)
+    return given
+
+
+def table(lines: dict[str, str]) -> str:
+    width = max(map(len, lines))
+    return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())

@@ -1,0 +1,7 @@
+"""Episodes from npz, LeRobot, Minari, video files and folders of images, through one interface."""
+
+from gambol.episodes.clips import ClipBatch, Clips
+from gambol.episodes.dataset import Episodes, open_episodes
+from gambol.episodes.reader import Episode
+
+__all__ = ["ClipBatch", "Clips", "Episode", "Episodes", "open_episodes"]

@@ -1,0 +1,45 @@
+"""`inspect`: describe a data set."""
+
+from pathlib import Path
+from typing import Any
+
+from gambol.config.data import DataOptions, InspectOptions
+from gambol.episodes import Episodes
+from gambol.episodes.formats import open_source
+from gambol.episodes.sheet import check_sheet_name, draw_sheet
+from gambol.progress import progress
+
+
+def inspect(path: Path, reading: DataOptions, options: InspectOptions, quiet: bool) -> dict[str, Any]:
+    sheet = None if options.sheet is None else Path(options.sheet)
+    if sheet is not None:
+        check_sheet_name(sheet, path)
+    source = open_source(path, reading)
+    data = Episodes(path, source, reading)
+    data.vectors(0)  # says what it has to assume
+    for camera in data.cameras:
+        next(data.frames(0, camera))
+    if options.check:
+        with progress("Checking", sum(data.lengths) * len(data.cameras), "frames", quiet) as advance:
+            for index in range(len(data)):
+                data.vectors(index)
+                for _ in (frame for camera in data.cameras for frame in data.frames(index, camera)):
+                    advance(1)
+    if sheet is not None:
+        draw_sheet(data, sheet)
+    height, width = data.size or (None, None)
+    return {
+        "format": data.format,
+        "episodes": len(data),
+        "frames": sum(data.lengths),
+        "shortest": min(data.lengths),
+        "longest": max(data.lengths),
+        "height": height,
+        "width": width,
+        "fps": data.fps,
+        "cameras": data.cameras,
+        "other_cameras": [camera for camera in source.cameras if camera not in data.cameras],
+        "action_dim": data.action_dim,
+        "state_dim": data.state_dim,
+        "has_rewards": source.rewards is not None,
+    }
