@@ -1,5 +1,6 @@
 import logging
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -24,3 +25,18 @@ def notices(caplog):
     """A function that returns what gambol has told the user so far."""
     caplog.set_level(logging.WARNING, "gambol")
     return lambda: [text for record in caplog.records if "ompil" not in (text := record.getMessage())]
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GAMBOL_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def shared():
+    """Real data and reference cases, which are not part of the repository."""
+    folder = Path(__file__).parent.parent.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("there is no folder `shared` of real data beside the repository")
+    return folder

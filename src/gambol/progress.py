@@ -35,7 +35,7 @@ def progress(label: str, total: int, unit: str, quiet: bool) -> Iterator[Callabl
         def advance(amount: int) -> None:
             nonlocal done, shown_at
             done += amount
-            if done == total or time.monotonic() - shown_at > _LINE_SECONDS:
+            if (amount and done == total) or time.monotonic() - shown_at > _LINE_SECONDS:
                 shown_at = time.monotonic()
                 print(f"{printable(label)}: {done:,} of {total:,} {unit}", file=sys.stderr, flush=True)
 

@@ -33,10 +33,13 @@ def mujoco_can_draw(backend: str) -> bool:
     return probe.returncode == 0
 
 
+def _has_display() -> bool:
+    return sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+
+
 def choose_mujoco_backend() -> None:
     wanted = os.environ.get("MUJOCO_GL")
-    has_display = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    candidates = [wanted] if wanted else [*(["glfw"] if has_display else []), "egl", "osmesa"]
+    candidates = [wanted] if wanted else [*(["glfw"] if _has_display() else []), "egl", "osmesa"]
     working = next(filter(mujoco_can_draw, candidates), None)
     if working is None:
         raise InputError(
@@ -56,6 +59,9 @@ def prepare_rendering(env: Any, name: str, purpose: str) -> None:
             f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. "
             "Make it so, or let its factory take a render_mode argument."
         )
+    if not _has_display():  # pygame would print errors as it looks for one
+        for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(variable, "dummy")
     parts = getattr(env.unwrapped, "model", None), *vars(env.unwrapped).values()
     if any(type(part).__name__ == "MjModel" for part in parts):
         choose_mujoco_backend()

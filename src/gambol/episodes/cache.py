@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -119,7 +119,9 @@ class Cache:
             self._clear()
             raise
 
-    def _write_vectors(self, files: dict[str, IO[bytes]], reader: Reader, episode: StoredEpisode, length: int) -> None:
+    def _write_vectors(
+        self, files: Mapping[str, IO[bytes]], reader: Reader, episode: StoredEpisode, length: int
+    ) -> None:
         vectors = reader.vectors(episode, length)
         for name in files.keys() & VECTORS:
             files[name].write(

@@ -22,7 +22,7 @@ def natural_order(path: Path) -> list[tuple[str | int, ...]]:
 
 def walk(folder: Path) -> tuple[list[Path], int]:
     """The files under a folder in natural order, and how many hidden ones were passed over."""
-    found, hidden, seen = [], 0, set()
+    found, hidden, seen = list[Path](), 0, set[str]()
     for root, folders, names in os.walk(folder, followlinks=True, onerror=_cannot_list):
         is_new = (real := os.path.realpath(root)) not in seen  # links may form a loop
         seen.add(real)

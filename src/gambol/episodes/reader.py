@@ -98,7 +98,7 @@ class Reader:
             None if actions is None else actions.reshape(steps, stride * actions.shape[2]),
             np.hstack([self._table(episode, name)[::stride] for name in self.states]) if self.states else None,
             None if rewards is None else rewards.sum(axis=(1, 2)),
-            None if ends is None else ends.any(axis=(1, 2)),
+            None if ends is None else ends.max(axis=(1, 2)) > 0,
             episode.seed(),
         )
 

@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import filelock
@@ -78,7 +78,7 @@ class Recording:
                 with writing(path):
                     for name, row in rows.items():
                         if name not in tracks:
-                            spool = spools.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=self.folder))
+                            spool = spools.enter_context(SpooledTemporaryFile(_SPOOL_BYTES, dir=str(self.folder)))
                             tracks[name] = _Track(spool, row)
                         tracks[name].add(row)
 

@@ -1,7 +1,6 @@
 """`score`: the motion reward of predicted videos, streamed beside the truth."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -71,7 +70,7 @@ class _Scorer:
             options.perceptual, options.alpha, options.beta, options.scales, weights=options.weights
         )
         self.sums = {name: np.zeros(count) for name in ("reward", *_MEANS, "psnr")}
-        self.regions: dict[str, float] = Counter()
+        self.regions = {"roi_area": 0.0, "roi_fallback": 0.0}
 
     def add(self, moments: Iterator[tuple[np.ndarray, ...]], advance: Callable[[int], None]) -> None:
         """Each moment of an episode is the true frame and then each prediction's."""
@@ -93,7 +92,7 @@ class _Scorer:
         sums["psnr"] = (-10 * torch.log(parts["mse"]) / math.log(10)).clamp(max=MAX_PSNR).sum(dim=1)
         for name, column in sums.items():
             self.sums[name] += column.cpu().numpy()
-        for name in ("roi_area", "roi_fallback"):
+        for name in self.regions:
             self.regions[name] += parts[name].sum().item()
 
 
