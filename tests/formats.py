@@ -69,7 +69,7 @@ def write_minari(folder, data_format, jpeg=True, nested=True):
     seen = spaces.Dict(eyes=spaces.Tuple([camera]), joints=vector) if nested else camera
     acted = spaces.Tuple([vector, spaces.Discrete(99)]) if nested else spaces.Box(0, 99, (2,))
     folder.mkdir()
-    storage = MinariStorage.new(folder / "data", seen, acted, data_format=data_format, jpeg_encoding=jpeg)
+    storage = MinariStorage.new(folder.absolute() / "data", seen, acted, data_format=data_format, jpeg_encoding=jpeg)
     for episode, length in enumerate(LENGTHS):
         frames, actions, numbers = frames_of(episode), actions_of(episode)[:-1], np.float32(numbers_of(episode))
         buffer = EpisodeBuffer(

@@ -120,7 +120,7 @@ def test_a_pointer_or_a_cut_file_is_named(name, damage):
     for path in payloads(WRITERS[name](Path("data")))[-1:]:
         content = path.read_bytes()
         kept = len(content) - 12 if name in ("mp4, index first", "mkv") else len(content) // 2
-        path.write_bytes({"pointer": LFS, "half": content[: kept - 60 * (name == "mkv")], "empty": b""}[damage])
+        path.write_bytes({"pointer": LFS, "half": content[:kept], "empty": b""}[damage])
         with pytest.raises(
             InputError, match={"pointer": "Git LFS", "half": "truncated|no video", "empty": "empty"}[damage]
         ) as raised:

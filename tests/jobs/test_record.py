@@ -52,7 +52,7 @@ def test_nested_spaces_and_a_function_are_recorded_as_they_are():
     seen = Dict(eye=Box(0, 255, (8, 8, 3), np.uint8), joints=Tuple([Box(-1, 1, (2,)), Discrete(3, start=4)]))
     acted = Dict(force=Box(-1, 1, ()), gears=MultiDiscrete([2, 9]))
     record(
-        lambda o: {"force": np.float32(0.5), "gears": np.array([1, o["joints"][1]])},
+        lambda o: {"force": np.array(0.5, np.float32), "gears": np.array([1, o["joints"][1]])},
         AnySpaces(seen, acted),
         steps=7,
         frames=False,

@@ -104,7 +104,7 @@ def test_on_real_clips_a_frozen_object_is_worse_than_the_same_error_in_the_backg
     spread = torch.where(masks, truth, truth + shift * torch.where(truth[:1] < 0.5, 1, -1))
     reward = MotionReward("ssim")
     parts = reward.components(torch.stack([frozen, spread]), truth, previous)
-    assert parts["mae"][0].mean() == pytest.approx(parts["mae"][1].mean(), rel=1e-4)
+    assert parts["mae"][0].mean().item() == pytest.approx(parts["mae"][1].mean().item(), rel=1e-4)
     assert reward.combine(parts).argmax() == 1
 
 

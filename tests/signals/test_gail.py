@@ -35,7 +35,13 @@ def test_a_policy_imitates_what_the_envs_reward_would_punish():
 
     record(contrary, Match, steps=40)
     agent = train(
-        Match, signals=["gail:demos=demos,lr=3e-3", "extrinsic:strength=0"], steps=6000, envs=8, hidden=[32], lr=2e-3
+        Match,
+        signals=["gail:demos=demos,epochs=4", "extrinsic:strength=0"],
+        steps=6000,
+        envs=8,
+        hidden=[32],
+        lr=1e-3,
+        lr_schedule="linear",
     )
     for side in (7, 8):
         action = agent.predict(side)[0]
@@ -63,7 +69,7 @@ def test_demonstrations_may_hold_cameras_and_come_from_minari():
     Path("unity.yaml").write_text(
         f"reward_signals: {{gail: {{demo_path: {write_minari(Path('demos'), 'hdf5')}, use_actions: true}}}}"
     )
-    train(lambda: AnySpaces(seen, acted), config="unity.yaml", steps=64, callback=rows.append)
+    train(lambda: AnySpaces(seen, acted), config="unity.yaml", steps=320, callback=rows.append)
     assert rows[-1]["signals/gail/reward"] == pytest.approx(rows[-1]["signals/gail/raw_reward"])
     assert rows[-1]["Policy/GAIL Expert Estimate"] > rows[-1]["Policy/GAIL Policy Estimate"]
 

@@ -81,7 +81,11 @@ def _translate(name: str, settings: dict[str, Any], origin: str, unread: list[st
     )
     translated |= {"learning_rate": 1e-4} if name == "rnd" else {}
     if name == "gail":
-        translated |= {"use_actions": False, "demos": _demonstrations(settings.pop("demo_path", None), origin)}
+        translated |= {
+            "use_actions": False,
+            "learning_rate": 3e-4,
+            "demos": _demonstrations(settings.pop("demo_path", None), origin),
+        }
         if parse_value(values.switch, settings.pop("use_vail", False), f"{origin}: gail: use_vail"):
             raise InputError(f"{origin}: gail: use_vail asks for a variational bottleneck, which gambol's gail lacks")
     for key, value in _entries(settings.pop("network_settings", None), f"{origin}: {name}: network_settings").items():

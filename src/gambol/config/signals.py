@@ -55,9 +55,10 @@ class E3BOptions(CuriosityOptions):
 @dataclass(frozen=True)
 class GAILOptions(LearnedOptions):
     strength: float = option(1.0, real(0), "factor on the reward")
+    learning_rate: float = option(1e-3, real(0, 1), "step size of its own Adam")
     demos: Any = option(None, values.absolute_path, "the recorded demonstrations")
     use_actions: bool = option(True, switch, "show the discriminator the actions too")
-    gradient_penalty: float = option(1.0, real(0), "weight of the discriminator's squared gradient")
+    gradient_penalty: float = option(0.1, real(0), "weight of the discriminator's squared gradient")
 
     def __post_init__(self) -> None:
         if self.demos is None:

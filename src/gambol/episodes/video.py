@@ -24,11 +24,26 @@ def _video_stream(path: Path, limits: Limits) -> Iterator[Any]:
     av = import_extra("av", "video", "reading a video")
     options = {"format_whitelist": _CONTAINERS, "max_pixels": str(limits.pixels)}
     with reading(path), av.open(f"file:{path}", options=options, metadata_errors="replace") as container:
+        if "matroska" in container.format.name and (missing := _matroska_size(path) - path.stat().st_size) > 0:
+            raise ValueError(f"its last {missing:,} bytes are missing")
         if not container.streams.video:
             raise InputError(f"{path} holds no video")
         stream = container.streams.best("video") or container.streams.video[0]
         limits.check_frame(path, stream.height, stream.width)
         yield stream
+
+
+def _matroska_size(path: Path) -> int:
+    """What its header and its segment declare, or 0. FFmpeg reads a cut file of this kind as far as it goes."""
+    with path.open("rb") as file:
+        for _ in range(2):
+            first = file.read(5)[4]  # after the element's id: a size, whose leading zeros tell its width
+            width = 9 - first.bit_length()
+            size = int.from_bytes(bytes([first]) + file.read(width - 1)) - 2 ** (7 * width)
+            if size == 2 ** (7 * width) - 1:  # not known, in a live recording
+                return 0
+            end = file.seek(size, 1)
+    return end
 
 
 def _upright(frame: Any, path: Path, limits: Limits) -> np.ndarray:
@@ -80,18 +95,10 @@ def _count_frames(stream: Any, fps: float) -> tuple[int, bool]:
             packets, shown = packets + 1, shown + (not packet.is_discard)
             end = max(end, float(((packet.pts or packet.dts or 0) + (packet.duration or 0)) * stream.time_base))
             shortest, longest = min(shortest, packet.duration or np.inf), max(longest, packet.duration or 0)
-    declared = _declared_seconds(stream)
-    if packets != stream.frames and end < declared - max(2.5 / fps, 1.5 * float(longest * stream.time_base)):
+    declared = float((stream.duration or 0) * stream.time_base)
+    if packets < stream.frames and end < declared - max(2.5 / fps, 1.5 * float(longest * stream.time_base)):
         raise ValueError(f"it breaks off at {end:.2f} s of {declared:.2f} s")
     return shown, longest <= 1.6 * shortest
-
-
-def _declared_seconds(stream: Any) -> float:
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    if clock := stream.metadata.get("DURATION"):  # Matroska's
-        return sum(float(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
-    return (stream.container.duration or 0) / 1e6 if len(stream.container.streams) == 1 else 0.0  # sound may run on
 
 
 def open_videos(files: Sequence[Path], limits: Limits) -> Source:
