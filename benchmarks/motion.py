@@ -22,19 +22,25 @@ from gambol.motion import MotionReward, motion_regions
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from lpips_weights import write_backbone
 
-CPU_SIZE, CLIPS = (120, 160), 12
+CPU_SIZE, CLIPS = (96, 128), 8
 
 
 def as_tensor(frames: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(frames).movedim(-1, -3) / 255
 
 
-def frozen_and_spread(truth: torch.Tensor, previous: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-    frozen = torch.where(masks, previous, truth)
-    size = (frozen - truth).abs().sum() / (3 * (~masks).sum())
-    signs = torch.randint(2, truth.shape, generator=torch.Generator().manual_seed(0)) * 2.0 - 1
-    shifts = (torch.where((truth + size * sign - 0.5).abs() <= 0.5, sign, -sign) for sign in (signs.abs(), signs))
-    return torch.stack([frozen, *(torch.where(masks, truth, truth + size * shift) for shift in shifts)])
+def prefers_spread(reward: MotionReward, video: torch.Tensor, is_noise: bool, equal: str) -> bool:
+    """The background's error is found by bisection, such that the component `equal` is the frozen prediction's."""
+    previous, truth = video[0], video[1:]
+    masks = motion_regions(truth, previous).masks
+    frozen = reward.components(torch.where(masks, previous, truth)[None], truth, previous)
+    signs = torch.randint(2, truth.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1 if is_noise else 1
+    low, high = 0.0, 0.5
+    for _ in range(14):
+        size = (low + high) / 2
+        spread = reward.components((truth + size * signs * ~masks).clamp(0, 1)[None], truth, previous)
+        low, high = (size, high) if spread[equal].mean() < frozen[equal].mean() else (low, size)
+    return bool(reward.combine(spread) > reward.combine(frozen))
 
 
 def preferences(path: str, rewards: dict[str, MotionReward]) -> dict[str, Any]:
@@ -43,19 +49,14 @@ def preferences(path: str, rewards: dict[str, MotionReward]) -> dict[str, Any]:
     data = open_episodes(path, size=CPU_SIZE, stride=max(1, round(fps / 5)))
     clips = data.clips(4, quiet=True)
     videos = as_tensor(clips.take(range(0, len(clips), 2)).frames[data.cameras[0]])
-    moving = [(video, found) for video in videos if not (found := motion_regions(video[1:], video[0])).fallback.any()]
+    moving = [video for video in videos if not motion_regions(video[1:], video[0]).fallback.any()]
     chosen = moving[:: -(-len(moving) // CLIPS)]
-    wins: dict[str, Any] = {"clips": len(chosen)}
-    for name, reward in rewards.items():
-        parts = [reward.components(frozen_and_spread(v[1:], v[0], found.masks), v[1:], v[0]) for v, found in chosen]
-        for label, scores in (
-            (name, torch.stack([reward.combine(part) for part in parts])),
-            (f"{name}, whole frame alone", torch.stack([-part["global_loss"].mean(dim=1) for part in parts])),
-        ):
-            wins[label] = dict(
-                zip(("shift", "noise"), (scores[:, 1:] > scores[:, :1]).sum(dim=0).tolist(), strict=True)
-            )
-    return wins
+    return {"clips": len(chosen)} | {
+        f"{name}, equal {equal}, {kind}": sum(prefers_spread(reward, video, kind == "noise", equal) for video in chosen)
+        for name, reward in rewards.items()
+        for equal in ("global_loss", "mae")
+        for kind in ("shift", "noise")
+    }
 
 
 def under_exposure(path: str) -> dict[str, Any]:

@@ -98,3 +98,4 @@ class ScoreOptions:
     scales: tuple[float, float, float] = option((1, 1, 1), scales, "typical global, region and delta losses")
     video: str | None = option(None, values.path, "draw the regions into this .mp4, .webm or .gif file")
     device: str = option("cpu", values.device, OPTIONS["device"].help)
+    threads: int = option(1, OPTIONS["threads"].parse, OPTIONS["threads"].help)

@@ -1,6 +1,5 @@
 """`score`: the motion reward of predicted videos, streamed beside the truth."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gambol.config.data import DataOptions, ScoreOptions
@@ -19,7 +17,7 @@ from gambol.episodes.formats import open_source
 from gambol.errors import InputError
 from gambol.frames import VideoWriter
 from gambol.motion import MotionReward, motion_regions
-from gambol.nets.tensors import checked_device, frames_to_tensor
+from gambol.nets.tensors import checked_device, frames_to_tensor, torch_threads
 from gambol.progress import progress
 from gambol.report.regions import draw_regions
 
@@ -43,6 +41,7 @@ def score(paths: Sequence[Path], reading: DataOptions, options: ScoreOptions, qu
     scorer = _Scorer(options, len(sets) - 1, video, ["truth", *(path.resolve().name for path in paths[1:])])
     total = len(truth.cameras) * sum(truth.lengths[index] - options.context for index in scored)
     with ExitStack() as stack:
+        stack.enter_context(torch_threads(options.threads))
         advance = stack.enter_context(progress("Scoring", total, "frames", quiet))
         if video is not None:
             stack.enter_context(video.recording(truth.fps or 10))
@@ -89,7 +88,7 @@ class _Scorer:
 
     def _count(self, parts: dict[str, Tensor], frames: int) -> None:
         sums = {name: parts[name].sum(dim=1) for name in _MEANS} | {"reward": frames * self._reward.combine(parts)}
-        sums["psnr"] = (-10 * torch.log(parts["mse"]) / math.log(10)).clamp(max=MAX_PSNR).sum(dim=1)
+        sums["psnr"] = (-10 * parts["mse"].log10()).clamp(max=MAX_PSNR).sum(dim=1)
         for name, column in sums.items():
             self.sums[name] += column.cpu().numpy()
         for name in self.regions:

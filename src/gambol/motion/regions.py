@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gambol.config.declare import option
 from gambol.config.resolve import parse_group
@@ -65,20 +64,28 @@ def motion_regions(truth: Tensor, previous: Tensor, **options: Any) -> Regions:
 def find_regions(frames: Tensor, before: Tensor, options: RegionOptions) -> Regions:
     motion = (frames.float() - before.float()).abs_().mean(dim=1, keepdim=True)
     thresholds = _quantile(motion.flatten(1), options.quantile).clamp_(min=options.min_motion)
-    masks, side = (motion > thresholds[:, None, None, None]).float(), options.dilation
-    for window, padding in (((side, 1), (side // 2, 0)), ((1, side), (0, side // 2))):
-        masks = functional.max_pool2d(masks, window, 1, padding)
+    masks = _dilate(motion > thresholds[:, None, None, None], options.dilation // 2)
     areas = masks.count_nonzero(dim=(1, 2, 3))
     fallback = areas < max(1, math.ceil(round(options.min_area * masks[0].numel(), 6)))
-    masks = masks.bool() | fallback[:, None, None, None]
+    masks |= fallback[:, None, None, None]
     rows, columns = (_spans(masks[:, 0].any(dim=across), options.min_crop) for across in (2, 1))
     return Regions(masks, [(*ys, *xs) for ys, xs in zip(rows, columns, strict=True)], fallback)
+
+
+def _dilate(masks: Tensor, reach: int) -> Tensor:
+    """By a square. Shifting booleans is many times quicker than pooling floats."""
+    for axis in (-2, -1):
+        source, size = masks.clone(), masks.shape[axis]
+        for shift in range(1, min(reach + 1, size)):
+            for to, start in ((0, shift), (shift, 0)):
+                masks.narrow(axis, to, size - shift).logical_or_(source.narrow(axis, start, size - shift))
+    return masks
 
 
 def _quantile(values: Tensor, share: float) -> Tensor:
     """Of each row, with linear interpolation. torch's own sorts, and refuses more than 16 million values."""
     rank = share * (values.shape[1] - 1)
-    below, above = (values.kthvalue(1 + whole_(rank), dim=1).values for whole_ in (math.floor, math.ceil))
+    below, above = (values.kthvalue(1 + to_whole(rank), dim=1).values for to_whole in (math.floor, math.ceil))
     return below.lerp(above, rank % 1)
 
 
