@@ -100,5 +100,6 @@ WRITERS = WITH_ACTIONS | {
     "mkv": partial(write_videos, suffix=".mkv"),
     "webm": partial(write_videos, suffix=".webm", codec="libvpx-vp9"),
     "avi": partial(write_videos, suffix=".avi", codec="mpeg4"),
+    "gif": partial(write_videos, suffix=".gif", codec="gif"),
     "images": write_images,
 }

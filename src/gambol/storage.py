@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import filelock
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -60,6 +61,23 @@ def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(lock_file: Path, what: str) -> Iterator[None]:
+    """Make the lock's folder, and be its only writer. The system frees the lock if the process dies."""
+    lock, folder = filelock.FileLock(lock_file, blocking=False), lock_file.parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {what} in {folder}") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -52,6 +52,13 @@ def test_any_range_and_layout_gives_the_same_frames(layout, values, height, widt
     np.testing.assert_array_equal(frames("episode.npz"), np.broadcast_to(clean, (length, height, width, 3)))
 
 
+@pytest.mark.parametrize(("name", "shape"), [("observation", (16, 20)), ("top", (16, 20)), ("image", (2, 2, 3))])
+def test_grey_floats_and_tiny_frames_are_found(name, shape):
+    np.savez("episode.npz", **{name: np.ones((3, *shape)), "state": np.ones((3, 4, 17))})
+    data = open_episodes("episode.npz")
+    assert (data.cameras, data.size, data.state_dim) == ([name], shape[:2], 68)
+
+
 def test_what_is_ambiguous_is_said_and_a_flag_settles_it(notices):
     np.savez("bright.npz", rgb=np.full((3, 8, 8, 3), 0.6), action=np.float32([[0], [1], [2]]))
     episode = open_episodes("bright.npz")[0]

@@ -12,6 +12,7 @@ from toy_envs import Walk
 
 import gambol
 from gambol.errors import InputError
+from gambol.policy.files import weights_sha256
 from gambol.storage import encode_tree, read_tree
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(4, 3, 3)).astype(np.float32)  # steps, envs, features
@@ -163,6 +164,13 @@ def test_the_samples_of_format_1_still_open():
         np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
     assert gambol.load("sweep/seed=0", checkpoint="best").steps == 64
     assert gambol.resume("sweep/seed=0", steps=96, quiet=True).results["resumed_from"] == 64
+
+
+def test_the_sample_with_images_memory_and_signals_still_opens():
+    run = shutil.copytree(ROOT / "tests/samples/format-1/seeing", "run")
+    expected = json.loads(Path(run, "summary.json").read_text())["results"]
+    assert weights_sha256(gambol.load(run)._policy) == expected["weights_sha256"]
+    assert gambol.resume(run, steps=16, quiet=True).results["resumed_from"] == 8
 
 
 def test_changing_the_batch_size_does_not_replay_the_noise():

@@ -21,6 +21,8 @@ from gambol.episodes.reader import Episode, Reader, miscounted
 from gambol.episodes.source import Source, StoredEpisode
 from gambol.errors import InputError, log, unknown_name
 
+_LEAVE_OUT = ". --state and --camera choose what is read."
+
 
 def open_episodes(path: str | os.PathLike[str], **options: Any) -> "Episodes":
     """Open a data set in place. Frames are read only when they are asked for.
@@ -150,5 +152,5 @@ def _length(episode: StoredEpisode, with_frames: Sequence[str], between: Sequenc
     counts = episode.counts(names)
     for name, count in zip(names, counts, strict=True):
         if count != counts[0] and not (name in between and count == counts[0] - 1):
-            raise miscounted(episode, name, count, counts[0])
+            raise miscounted(episode, name, count, counts[0], "" if name in between else _LEAVE_OUT)
     return counts[0]

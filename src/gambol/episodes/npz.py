@@ -46,7 +46,7 @@ class NpzEpisode(StoredEpisode):
         with self._archive() as archive:
             for name in names:
                 with self._member(archive, name) as (_, header):
-                    self._check(name, header, streamed=frame_axes(header.shape[1:]) is not None)
+                    self._check(name, header, streamed=is_picture(Column(header.shape[1:], header.dtype)))
                     counts.append(header.shape[0])
         return counts
 
@@ -123,6 +123,9 @@ def open_npz(files: Sequence[Path], limits: Limits) -> Source:
     actions = parts_of(ACTION, [*columns]) or parts_of("actions", [*columns])
     cameras = [name for name in _FRAME_NAMES if name in columns and _is_named_picture(name, columns[name])]
     cameras += [name for name, column in columns.items() if is_picture(column) and name not in (*cameras, *actions)]
+    description = _describe(episodes[0]) if DESCRIPTION in headers else None
+    if description:  # an observation may be a table, a grid of codes or a stack of grey frames
+        cameras = [name for name in cameras if name in description.cameras]
     vectors = [name for name, column in columns.items() if name not in cameras and len(column.shape) <= 2]
     states = next(filter(None, (parts_of(root, vectors) for root in _STATE_NAMES)), [])
     if pickled := [name for name, header in headers.items() if header.dtype.hasobject]:
@@ -134,14 +137,21 @@ def open_npz(files: Sequence[Path], limits: Limits) -> Source:
     source.terminations = next(
         (name for name in ("terminated", "terminations", "is_terminal") if name in vectors), None
     )
-    if DESCRIPTION in headers:
-        with reading(files[0]):
-            description: dict[str, Any] = json.loads(str(episodes[0].array(DESCRIPTION)))
-            check_version(description, RECORDING_VERSION, files[0])
-            source.format, source.fps = "gambol recording", float(description["fps"])
-        # An observation with four channels first is a stack of grey frames, and one of codes is no picture.
-        source.cameras = [name for name in cameras if name in description["cameras"]]
+    if description:
+        source.format, source.fps = "gambol recording", description.fps
     return source
+
+
+class _Description(NamedTuple):
+    cameras: list[str]
+    fps: float
+
+
+def _describe(episode: NpzEpisode) -> _Description:
+    with reading(episode.path):
+        document: dict[str, Any] = json.loads(str(episode.array(DESCRIPTION)))
+        check_version(document, RECORDING_VERSION, episode.path)
+        return _Description(list(document["cameras"]), float(document["fps"]))
 
 
 def _is_named_picture(name: str, column: Column) -> bool:

@@ -8,25 +8,26 @@ import numpy as np
 from gambol.episodes.source import Column
 from gambol.errors import InputError
 
-_MIN_SIDE = 5
+_MIN_SIDE, _MIN_GREY_SIDE = 5, 16
 _OVERSHOOT = 0.125  # of the range. A decoder's or a filter's output may lie this far outside it
 _RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 
 
 def frame_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:
     """Where height and width are in HW, HWC or CHW. Of more than four channels, each three are a stacked frame."""
-    if len(shape) == 2:
-        return (0, 1) if min(shape) >= _MIN_SIDE else None
-    for sides, channels in (((0, 1), 2), ((1, 2), 0)) if len(shape) == 3 else ():
-        count, least = shape[channels], min(shape[side] for side in sides)
-        if least >= _MIN_SIDE and (count in (1, 3, 4) or (count % 3 == 0 and 0 < count < least)):
-            return sides
-    return None
+    if 0 in shape or len(shape) not in (2, 3):
+        return None
+    if len(shape) == 2 or shape[2] in (1, 3, 4):
+        return 0, 1
+    if shape[0] in (1, 3, 4) or (shape[0] % 3 == 0 and shape[0] < min(shape[1:])):
+        return 1, 2
+    return (0, 1) if shape[2] % 3 == 0 and shape[2] < min(shape[:2]) else None
 
 
 def is_picture(column: Column) -> bool:
-    """A table of floats, such as stacked vectors, looks like a grey frame, and is taken for one only by its name."""
-    return frame_axes(column.shape) is not None and (len(column.shape) == 3 or column.dtype == np.uint8)
+    """Whatever its name. A small table of floats, such as stacked vectors, is no grey frame."""
+    least = _MIN_SIDE if len(column.shape) == 3 or column.dtype == np.uint8 else _MIN_GREY_SIDE
+    return (axes := frame_axes(column.shape)) is not None and min(column.shape[axis] for axis in axes) >= least
 
 
 def guess_range(frames: Iterable[np.ndarray]) -> tuple[float, float] | None:

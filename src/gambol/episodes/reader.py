@@ -145,5 +145,5 @@ class Reader:
         return found or (0.0, 255.0)
 
 
-def miscounted(episode: StoredEpisode, name: str, count: int, length: int) -> InputError:
-    return InputError(f"{episode.path} has {count:,} rows of {name} for {length:,} frames")
+def miscounted(episode: StoredEpisode, name: str, count: int, length: int, cure: str = "") -> InputError:
+    return InputError(f"{episode.path} has {count:,} rows of {name} for {length:,} frames{cure}")

@@ -1,9 +1,10 @@
 """Video files, through PyAV. Each file is an episode without actions."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -24,8 +25,7 @@ def _video_stream(path: Path, limits: Limits) -> Iterator[Any]:
     av = import_extra("av", "video", "reading a video")
     options = {"format_whitelist": _CONTAINERS, "max_pixels": str(limits.pixels)}
     with reading(path), av.open(f"file:{path}", options=options, metadata_errors="replace") as container:
-        if "matroska" in container.format.name and (missing := _matroska_size(path) - path.stat().st_size) > 0:
-            raise ValueError(f"its last {missing:,} bytes are missing")
+        _check_end(path, container.format.name)
         if not container.streams.video:
             raise InputError(f"{path} holds no video")
         stream = container.streams.best("video") or container.streams.video[0]
@@ -33,17 +33,25 @@ def _video_stream(path: Path, limits: Limits) -> Iterator[Any]:
         yield stream
 
 
-def _matroska_size(path: Path) -> int:
-    """What its header and its segment declare, or 0. FFmpeg reads a cut file of this kind as far as it goes."""
+def _check_end(path: Path, container: str) -> None:
+    """FFmpeg reads a cut file of these two kinds as far as it goes, and says nothing."""
     with path.open("rb") as file:
-        for _ in range(2):
-            first = file.read(5)[4]  # after the element's id: a size, whose leading zeros tell its width
-            width = 9 - first.bit_length()
-            size = int.from_bytes(bytes([first]) + file.read(width - 1)) - 2 ** (7 * width)
-            if size == 2 ** (7 * width) - 1:  # not known, in a live recording
-                return 0
-            end = file.seek(size, 1)
-    return end
+        if "matroska" in container and (missing := _matroska_size(file) - path.stat().st_size) > 0:
+            raise ValueError(f"its last {missing:,} bytes are missing")
+        if container == "gif" and file.seek(-2, os.SEEK_END) and file.read() != b"\0;":
+            raise ValueError("it does not end as a GIF does")
+
+
+def _matroska_size(file: BinaryIO) -> int:
+    """Where its header and then its segment say that they end, or 0."""
+    for _ in range(2):
+        first = file.read(5)[4]  # after the element's id: a size, whose leading zeros tell its width
+        width = 9 - first.bit_length()
+        size = int.from_bytes(bytes([first]) + file.read(width - 1)) - 2 ** (7 * width)
+        if size == 2 ** (7 * width) - 1:  # not known, in a live recording
+            return 0
+        file.seek(size, os.SEEK_CUR)
+    return file.tell()
 
 
 def _upright(frame: Any, path: Path, limits: Limits) -> np.ndarray:

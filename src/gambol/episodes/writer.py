@@ -9,12 +9,11 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-import filelock
 import numpy as np
 
 from gambol.episodes.npz import DESCRIPTION, RECORDING_VERSION
 from gambol.errors import InputError
-from gambol.storage import replacing, writing
+from gambol.storage import replacing, sole_writer, writing
 from gambol.version import __version__
 
 _SPOOL_BYTES = 2**24
@@ -49,24 +48,17 @@ class Recording:
     def claimed(self) -> Iterator[None]:
         """If no episode is written, nothing is left behind."""
         new_folders = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
-        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if any(not child.name.startswith(".") for child in self.folder.iterdir()):
-                raise InputError(f"{self.folder} is not empty; record into a new folder")
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"another process is recording into {self.folder}") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
-        try:
-            yield
-        finally:
-            lock.release()
-            with suppress(OSError):
-                Path(lock.lock_file).unlink(missing_ok=True)
-                for folder in new_folders:
-                    folder.rmdir()
+        lock = self.folder / ".lock"
+        if self.folder.is_dir() and any(self.folder.glob("[!.]*")):
+            raise InputError(f"{self.folder} is not empty; record into a new folder")
+        with sole_writer(lock, "a recording"):
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    lock.unlink(missing_ok=True)
+                    for folder in new_folders:
+                        folder.rmdir()
 
     @contextmanager
     def episode(self, seed: int) -> Iterator[Any]:

@@ -25,13 +25,8 @@ class Rewards:
     def __init__(
         self, policy: Policy, options: LearnOptions, envs: int, signals: Sequence[Signal], strength: float, fade: bool
     ) -> None:
-        self._policy, self._options, self._signals, self._strength, self._fade = (
-            policy,
-            options,
-            signals,
-            strength,
-            fade,
-        )
+        self._policy, self._options, self._signals = policy, options, signals
+        self._strength, self._fade = strength, fade
         self._scale = RewardScale(envs, options.gamma)
         self._rewarded: deque[bool] = deque(maxlen=_EPISODES_FOR_FADING)
         self.gammas = np.array([options.gamma, *(signal.gamma for signal in signals)])
@@ -71,8 +66,8 @@ class Rewards:
 
     def load_state_dict(self, state: Tree) -> None:
         self._scale.load_state_dict(state["reward_scale"])
-        self._rewarded.extend(state.get("rewarded", ()))
-        for signal, signal_state in zip(self._signals, state.get("signals", ()), strict=True):
+        self._rewarded.extend(state["rewarded"])
+        for signal, signal_state in zip(self._signals, state["signals"], strict=True):
             signal.load_state_dict(to_nested_tensors(signal_state, torch.device("cpu")))
 
     def _extrinsic(self, rollout: Rollout) -> np.ndarray:

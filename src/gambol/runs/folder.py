@@ -5,15 +5,13 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import filelock
-
 from gambol.errors import InputError, log
 from gambol.runs.checkpoint import Checkpoint, check_header, header, read_checkpoint, write_checkpoint
-from gambol.storage import DamagedFileError, Tree, read_json, write_json, writing
+from gambol.storage import DamagedFileError, Tree, read_json, sole_writer, write_json, writing
 
 EVENTS = "events.out.tfevents."
 
@@ -52,21 +50,8 @@ class RunFolder:
             if os.path.exists(taken):
                 raise InputError(f"{self.path} already holds {taken.name}, which a run writes. Choose another --out.")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the lock if the process dies."""
-        lock = filelock.FileLock(self._lock, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"another process is writing the run in {self.path}") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return sole_writer(self._lock, "the run")
 
     @contextmanager
     def created(self, env: str, options: Tree) -> Iterator[None]:
