@@ -20,7 +20,7 @@ def transitions(env, **options):
             rollout = run._collector.collect(7)
             counts = rollout.observations["observation"][..., 0]
             successors = counts[1:].copy()
-            for step, ending, _ in rollout.finals:
+            for step, ending, *_ in rollout.finals:
                 successors[step, ending.env] = ending.observation["observation"].item()
                 assert ending.total_reward == ending.length == 3
                 assert ending.success == (rollout.actions[step, ending.env, 0] > 0)

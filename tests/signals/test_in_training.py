@@ -61,6 +61,7 @@ def test_each_head_learns_its_own_value_and_only_a_surviving_one_runs_past_a_ter
 def test_an_intrinsic_value_bootstraps_from_the_final_observation_after_a_termination(name):
     options = {"gae_lambda": 0, "normalize_reward": False, "normalize_obs": False}
     with trainer(Counter, envs=1, signals=f"{name}:gamma=0.5", **options) as run:
+        run.policy.critic.dense[-1].weight.data[1] = torch.linspace(0, 1, 8)
         final_value = run.policy.values(torch.tensor([[3.0]]))[0, 1].item()
         assert abs(final_value) > 0.01
         assert prepare(run, run._collector.collect(5)).targets[2].tolist() == pytest.approx([1, 0.5 * final_value])

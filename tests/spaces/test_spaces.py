@@ -75,7 +75,7 @@ def test_features_equal_gymnasiums_flattening(space, seed):
     layout, samples = ObservationLayout(space), [space.sample() for _ in range(3)]
     batch = {name: torch.from_numpy(array) for name, array in layout.stack(samples).items()}
     expected = [spaces.flatten(space, sample) for sample in samples]
-    np.testing.assert_allclose(VectorEncoder(layout, True).flatten(batch), expected, rtol=1e-6)
+    np.testing.assert_allclose(VectorEncoder(layout.fields, True).flatten(batch), expected, rtol=1e-6)
 
 
 def test_minus_one_and_one_are_the_bounds_and_jitter_is_in_shares_of_the_range():
