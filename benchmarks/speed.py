@@ -16,6 +16,7 @@ from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
+import numpy as np
 from harness import save
 
 ENVS, ROLLOUT = 8, 8 * 256
@@ -117,21 +118,35 @@ def against_peers() -> dict[str, Any]:
     return results
 
 
+def microseconds(task: str, **options: Any) -> tuple[float, float]:
+    """Of a step: in the envs, and in all else."""
+    rows: list[dict[str, float]] = []
+    whole = 1e6 / gambol_speed(task, 5, callback=rows.append, **options)
+    in_envs = 1e6 * rows[-1]["time/env_seconds"] / rows[-1]["time/total_timesteps"]
+    return in_envs, whole - in_envs
+
+
 def cost_of_noises() -> dict[str, Any]:
-    """Each noise with the prior at window 64, against white noise alone."""
-    results = {}
+    """Each noise with the prior at window 64, against white noise alone.
+
+    The differences are smaller than a machine's hiccups, so each figure is the best of seven turns. A simulator's own
+    time depends on how its robot moves, so it is given apart.
+    """
+    results: dict[str, Any] = {}
+    choices = {"white, no prior": {}} | {noise: {"noise": noise, "prior": "RBF_1", "window": 64} for noise in NOISES}
     with ExitStack() as stack:
         pool = process(stack)
-        for task, rollouts in (("Pendulum-v1", 8), ("HalfCheetah-v5", 6)):
-            contenders = {"white, no prior": (pool, partial(gambol_speed, task), rollouts)}
-            for noise in NOISES:
-                contenders[noise] = (pool, partial(gambol_speed, task, noise=noise, prior="RBF_1", window=64), rollouts)
-            speeds = results[task] = in_turns(contenders)
-            for name, speed in speeds.items():
-                print(
-                    f"{task:15} {name:16} {speed:7,} steps/s   {speeds['white, no prior'] / speed - 1:+.1%} time",
-                    flush=True,
-                )
+        for task in ("Pendulum-v1", "HalfCheetah-v5"):
+            turns = [
+                [pool.submit(microseconds, task, **choice).result() for choice in choices.values()] for _ in range(7)
+            ]
+            best = np.min(turns, axis=0)
+            results[task] = {
+                name: {"env": env, "rest": rest}
+                for name, (env, rest) in zip(choices, best.round(1).tolist(), strict=True)
+            }
+            for name, (env, rest) in zip(choices, (best - best[0]) / best[0].sum(), strict=True):
+                print(f"{task:15} {name:16} {env + rest:+6.1%} time a step, of which {rest:+6.1%} is outside the envs")
     return results
 
 
