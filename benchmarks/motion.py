@@ -89,7 +89,7 @@ def speed(reward: MotionReward, side: int) -> dict[str, float]:
     }
     reward(candidates[:1], video[1:], video[0])
     seconds: dict[str, list[float]] = {name: [] for name in ways}
-    for name in [*ways] * 3:
+    for name in [*ways] * 5:
         start = time.perf_counter()
         ways[name]()
         seconds[name].append(time.perf_counter() - start)

@@ -19,6 +19,7 @@ def seconds_until(command: list[str], marker: str, cache: str) -> float:
     """From launching a command until it prints a line that starts with `marker`."""
     with tempfile.TemporaryDirectory() as folder:
         start, environment = time.perf_counter(), os.environ | {"GAMBOL_CACHE_DIR": cache}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # pip has compiled torch's, but not an editable install's
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with subprocess.Popen(command, cwd=folder, env=environment, **streams) as process:
             next(line for line in process.stdout if line.startswith(marker))
@@ -55,7 +56,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         results = {"seconds": start_up(empty_cache)}
     growth(1, 8)  # so that the user's own cache is warm
-    for steps, envs in ((102_400, 8), (1_024_000, 8), (102_400, 80)):
-        results[f"{steps} steps, {envs} envs"] = growth(steps, envs)
+    sizes = ((51_200, 8), (512_000, 8), (51_200, 80))
+    turns = [[growth(*size) for size in sizes] for _ in range(3)]
+    for (steps, envs), runs in zip(sizes, zip(*turns, strict=True), strict=True):
+        results[f"{steps} steps, {envs} envs"] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
     print(json.dumps(results, indent=2))
     save("overheads", results)

@@ -103,7 +103,7 @@ class _Deep(Distance):
         return [layer / (torch.linalg.vector_norm(layer, dim=-1, keepdim=True) + 1e-10) for layer in layers]
 
     def compare(self, first: Features, second: Features) -> Tensor:
-        means = [(x - y).square().mean(dim=-2) for x, y in zip(first, second, strict=True)]
+        means = [(x - y).square_().mean(dim=-2) for x, y in zip(first, second, strict=True)]
         if not self._linear:
             return torch.stack([mean.sum(dim=-1) for mean in means]).mean(dim=0)
         return torch.stack([mean @ weight for mean, weight in zip(means, self._linear, strict=True)]).sum(dim=0)

@@ -38,7 +38,7 @@ class MotionReward:
         scales: Sequence[float] = (1.0, 1.0, 1.0),
         *,
         weights: str | os.PathLike[str] | None = None,
-        chunk_pixels: int = 2**17,
+        chunk_pixels: int = 2**16,
         **regions: Any,
     ) -> None:
         self.alpha: float = parse_value(values.real(0), float(alpha), "alpha")

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gambol.config.signals import GAILOptions
-from gambol.episodes.demonstrations import read_demonstrations
 from gambol.errors import InputError
 from gambol.nets.mlp import MLP
 from gambol.nets.tensors import to_tensor, to_tensors
@@ -32,6 +31,8 @@ class GAIL(LearnedSignal):
     _ceiling = math.inf
 
     def _build(self, generator: torch.Generator) -> nn.Module:
+        from gambol.episodes.demonstrations import read_demonstrations  # other runs start without the readers
+
         options, layout = self._options, self._actions
         seen, acted = read_demonstrations(
             Path(options.demos), self._observations, layout if options.use_actions else None
