@@ -98,7 +98,7 @@ class _Player:
                 prepare_rendering(env, name, "recording frames")
                 check_it_draws(env, name)
             except InputError as error:
-                raise InputError(f"{error} Or record with --no-frames.") from error
+                raise InputError(f"{error}\nOr record with --no-frames.") from error
 
     def description(self) -> dict[str, Any]:
         cameras = [
