@@ -38,17 +38,7 @@ class LearnedOptions(SignalOptions):
 
 
 @dataclass(frozen=True)
-class CuriosityOptions(LearnedOptions):
-    pass
-
-
-@dataclass(frozen=True)
-class RNDOptions(LearnedOptions):
-    pass
-
-
-@dataclass(frozen=True)
-class E3BOptions(CuriosityOptions):
+class E3BOptions(LearnedOptions):
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
 
 
@@ -67,8 +57,8 @@ class GAILOptions(LearnedOptions):
 
 SETTINGS: dict[str, type[SignalOptions]] = {
     EXTRINSIC: ExtrinsicOptions,
-    "curiosity": CuriosityOptions,
-    "rnd": RNDOptions,
+    "curiosity": LearnedOptions,
+    "rnd": LearnedOptions,
     "e3b": E3BOptions,
     "gail": GAILOptions,
 }

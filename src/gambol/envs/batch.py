@@ -50,5 +50,7 @@ def read_success(info: Any) -> Any:
     return info.get("is_success", info.get("success")) if isinstance(info, Mapping) else None
 
 
-def join_observations(parts: Sequence[Observations]) -> Observations:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def episode_success(info: Any) -> bool | None:
+    """From a single env's last info."""
+    flag = read_success(info)
+    return None if flag is None else bool(np.all(flag))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import gymnasium
 import numpy as np
 
-from gambol.envs.batch import Ending, EnvStep, read_success
+from gambol.envs.batch import Ending, EnvStep, episode_success
 from gambol.envs.replay import ReplayableEnv
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
@@ -36,7 +36,7 @@ class LocalEnvs:
         self._envs = [ReplayableEnv(env, name, index, replay_cap) for index, env in enumerate(envs, first_index)]
         self._observations = ObservationLayout(envs[0].observation_space)
         self._actions = ActionLayout(envs[0].action_space)
-        self._name, self._one_episode, self._owns = name, one_episode, owns
+        self._one_episode, self._owns = one_episode, owns
         self._idle: set[int] = set()
 
     def reset(self, seeds: Sequence[int]) -> Observations:
@@ -44,7 +44,7 @@ class LocalEnvs:
         for index, env in enumerate(self._envs):
             env.reset(seeds[min(index, len(seeds) - 1)])
         self._idle = {env.index for env in self._envs[len(seeds) :]}
-        return self._observe(self._envs)
+        return observe(self._envs, self._observations)
 
     def step(self, actions: np.ndarray) -> EnvStep:
         rewards, endings, idle = [], [], sorted(self._idle)
@@ -55,14 +55,14 @@ class LocalEnvs:
             reward, terminated, truncated, info = env.step(action, row)
             rewards.append(reward)
             if terminated or truncated:
-                success = read_success(info)
-                flags = bool(terminated), bool(truncated), None if success is None else bool(np.all(success))
-                endings.append(Ending(env.index, self._observe([env]), env.total_reward, env.length, *flags))
+                flags = bool(terminated), bool(truncated), episode_success(info)
+                final = observe([env], self._observations)
+                endings.append(Ending(env.index, final, env.total_reward, env.length, *flags))
                 if self._one_episode:
                     self._idle.add(env.index)
                 else:
                     env.reset()
-        return EnvStep(self._observe(self._envs), rewards, endings, idle)
+        return EnvStep(observe(self._envs, self._observations), rewards, endings, idle)
 
     def snapshots(self) -> list[Tree]:
         return [env.snapshot(self._observations) for env in self._envs]
@@ -72,17 +72,19 @@ class LocalEnvs:
             env.restore(snapshot, seed, self._observations, self._actions)
             for env, snapshot, seed in zip(self._envs, snapshots, seeds, strict=True)
         ]
-        return self._observe(self._envs), reasons
+        return observe(self._envs, self._observations), reasons
 
     def close(self) -> None:
         for env in self._envs if self._owns else ():
             env.env.close()
 
-    def _observe(self, envs: Sequence[ReplayableEnv]) -> Observations:
-        try:
-            return self._observations.stack([env.observation for env in envs])
-        except BadObservationError as error:
-            if len(envs) > 1:  # find the env at fault
-                for env in envs:
-                    self._observe([env])
-            raise EnvError(f"{self._name}, {envs[0].where}: {error}") from None
+
+def observe(envs: Sequence[ReplayableEnv], layout: ObservationLayout) -> Observations:
+    """Their current observations, copied and checked."""
+    try:
+        return layout.stack([env.observation for env in envs])
+    except BadObservationError as error:
+        if len(envs) > 1:  # find the env at fault
+            for env in envs:
+                observe([env], layout)
+        raise EnvError(f"{envs[0].name}, {envs[0].where}: {error}") from None

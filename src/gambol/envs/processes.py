@@ -12,12 +12,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from gambol.envs.batch import EnvStep, join_observations
+from gambol.envs.batch import EnvStep
 from gambol.envs.local import LocalEnvs
 from gambol.envs.source import EnvSource
 from gambol.envs.worker import make_envs, receive
 from gambol.errors import EnvError, InputError
-from gambol.spaces.observations import Observations
+from gambol.spaces.observations import Observations, join_observations
 from gambol.storage import Tree
 
 # A new interpreter: forking after torch has started threads is unsafe, and spawning would rerun the user's script.

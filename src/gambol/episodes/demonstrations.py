@@ -12,7 +12,7 @@ from gambol.episodes.formats import open_source
 from gambol.episodes.source import ACTION, OBSERVATION, StoredEpisode
 from gambol.errors import InputError
 from gambol.spaces.actions import ActionLayout
-from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
+from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations, join_observations
 from gambol.spaces.tree import assemble, leaves, stored_name
 
 MAX_BYTES = 4 * 2**30
@@ -39,9 +39,7 @@ def read_demonstrations(
             raise InputError(f"{episode.path}: {error}") from None
         if actions is not None:
             acted.append(_action_rows(data, episode, length, actions))
-    return {name: np.concatenate([part[name] for part in seen]) for name in seen[0]}, np.concatenate(
-        acted
-    ) if acted else None
+    return join_observations(seen), np.concatenate(acted) if acted else None
 
 
 def _action_rows(data: Episodes, episode: StoredEpisode, length: int, actions: ActionLayout) -> np.ndarray:

@@ -30,9 +30,9 @@ def decode_image(path: Path, limits: Limits, content: bytes | None = None) -> np
             return np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8)
         if image.mode == "F":
             raise InputError(f"{path} holds floats of no known range. Save such frames in an npz.")
-        return np.array(
-            image if image.mode == "L" else image.convert("RGBA" if image.mode == "P" else "RGB").convert("RGB")
-        )
+        if image.mode == "P":  # Pillow warns if a palette's transparency goes straight to RGB
+            image = image.convert("RGBA")
+        return np.array(image if image.mode in ("L", "RGB") else image.convert("RGB"))
 
 
 class ImageEpisode(StoredEpisode):

@@ -72,10 +72,8 @@ class HDF5Episode(StoredEpisode):
             return None if seed is None or str(seed) == "None" else int(seed)
 
     def _node(self, file: Any, keys: KeyPath) -> Any:
-        node = file
-        for key in "/".join([self._group, *(key if isinstance(key, str) else f"_index_{key}" for key in keys)]).split(
-            "/"
-        ):
+        node, names = file, (key if isinstance(key, str) else f"_index_{key}" for key in keys)
+        for key in "/".join([self._group, *names]).split("/"):  # a key may hold slashes, and each part be a link
             if type(node.get(key, getlink=True)).__name__ != "HardLink":
                 raise InputError(
                     f"{self.path}: {key} in {node.name} is missing, or is a link, which gambol does not follow"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from gymnasium.vector import VectorEnv
 
 from gambol.config.data import RecordOptions
 from gambol.config.values import to_json
-from gambol.envs.batch import read_success
+from gambol.envs.batch import episode_success
+from gambol.envs.local import observe
 from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
 from gambol.envs.replay import ReplayableEnv
 from gambol.envs.source import EnvSource, Wrapper
@@ -20,7 +21,7 @@ from gambol.envs.stored import stored_source
 from gambol.episodes.npz import IMAGE
 from gambol.episodes.source import ACTION, OBSERVATION
 from gambol.episodes.writer import Recording
-from gambol.errors import EnvError, GambolError, InputError, Interrupted
+from gambol.errors import GambolError, InputError, Interrupted
 from gambol.explore import choose, make_noise
 from gambol.frames import resize
 from gambol.jobs.seeds import derive_seed, derive_seeds
@@ -31,15 +32,12 @@ from gambol.policy.files import check_spaces
 from gambol.progress import progress
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.description import describe
-from gambol.spaces.observations import BadObservationError, ObservationLayout
+from gambol.spaces.observations import ObservationLayout
 from gambol.spaces.tree import leaves, pick, stored_name
 
 _DEFAULT_STEPS = 10_000
 _LONGEST_EPISODE = 1_000_000  # when only episodes are counted, and the env may never end one
-
-
-class Actor(Protocol):
-    def __call__(self, observation: Any, is_start: bool) -> Any: ...
+Actor = Callable[[Any, bool], Any]  # from an observation, and whether it starts an episode, to an action
 
 
 def record(
@@ -118,43 +116,39 @@ class _Player:
         options, env, steps, returns, successes = self._options, self._env, 0, [], []
         budget = options.steps or (math.inf if options.episodes else _DEFAULT_STEPS)
         by_steps = options.episodes is None
-        with progress(
-            "Recording", options.episodes or int(budget), "steps" if by_steps else "episodes", quiet
-        ) as advance:
+        total, unit = options.episodes or int(budget), "steps" if by_steps else "episodes"
+        with progress("Recording", total, unit, quiet) as advance:
             while steps < budget and recording.episodes != options.episodes:
-                (seed,) = derive_seeds(options.seed, "recording", 1, recording.episodes)
-                with recording.episode(seed) as add:
-                    env.reset(seed)
-                    add(self._seen())
-                    has_ended = False
-                    while not has_ended:
-                        acted = self._acted(action := actor(env.observation, env.length == 0))
-                        reward, terminated, truncated, info = env.step(action, np.empty(0))
-                        steps += 1
-                        is_cut = steps == budget or (options.steps is None and env.length == _LONGEST_EPISODE)
-                        flags = {
-                            "terminated": bool(terminated),
-                            "truncated": bool(truncated or (is_cut and not terminated)),
-                        }
-                        add(
-                            acted
-                            | self._seen()
-                            | {name: np.array(x) for name, x in ({"reward": reward} | flags).items()}
-                        )
-                        advance(by_steps)
-                        has_ended = any(flags.values())
+                longest = min(budget - steps, options.steps or _LONGEST_EPISODE)
+                is_whole, info = self._play_episode(actor, recording, longest, lambda: advance(by_steps))
+                steps += env.length
                 advance(not by_steps)
-                if terminated or truncated:
+                if is_whole:
                     returns.append(env.total_reward)
-                    successes.append(None if (flag := read_success(info)) is None else bool(np.all(flag)))
+                    successes.append(episode_success(info))
         figures = {"return_mean": float(np.mean(returns)) if returns else None, "success_rate": success_rate(successes)}
         return {"episodes": recording.episodes, "frames": steps + recording.episodes, "steps": steps} | figures
 
+    def _play_episode(
+        self, actor: Actor, recording: Recording, longest: float, on_step: Callable[[], None]
+    ) -> tuple[bool, Any]:
+        """Whether the env ended the episode itself, and its last info."""
+        env, (seed,) = self._env, derive_seeds(self._options.seed, "recording", 1, recording.episodes)
+        with recording.episode(seed) as add:
+            env.reset(seed)
+            add(self._seen())
+            while True:
+                acted = self._acted(action := actor(env.observation, env.length == 0))
+                reward, terminated, truncated, info = env.step(action, np.empty(0))
+                is_cut = env.length == longest and not terminated
+                outcome = {"reward": reward, "terminated": bool(terminated), "truncated": bool(truncated or is_cut)}
+                add(acted | self._seen() | {name: np.array(value) for name, value in outcome.items()})
+                on_step()
+                if terminated or truncated or is_cut:
+                    return bool(terminated or truncated), info
+
     def _seen(self) -> dict[str, np.ndarray]:
-        try:
-            arrays = self.observations.stack([self._env.observation])
-        except BadObservationError as error:
-            raise EnvError(f"{self.name}, {self._env.where}: {error}") from None
+        arrays = observe([self._env], self.observations)
         rows = {stored_name(OBSERVATION, field.path): arrays[field.name][0, ...] for field in self.observations.fields}
         if not self._options.frames:
             return rows

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gambol.config.options import LearnOptions
-from gambol.envs.batch import join_observations
 from gambol.errors import DivergedError
 from gambol.learn.backend import Backend
 from gambol.learn.losses import Objective, Samples, Terms
@@ -18,6 +17,7 @@ from gambol.nets.adam import FlatAdam
 from gambol.nets.tensors import rows_per_pass, to_tensor, to_tensors
 from gambol.policy.network import Policy
 from gambol.policy.trunk import Sight
+from gambol.spaces.observations import join_observations
 from gambol.storage import Tree
 
 _ROWS_FOR_MOMENTS = 256

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gambol.config.signals import CuriosityOptions
 from gambol.nets.mlp import MLP
 from gambol.signals.encoder import Encoder
 from gambol.signals.learned import LearnedSignal
@@ -32,8 +31,6 @@ def one_hot_actions(actions: Tensor, layout: ActionLayout) -> Tensor:
 
 class Curiosity(LearnedSignal):
     """Rewards e = ½‖f(φ(o), a) − φ(o′)‖², the error of a forward model in an encoding that predicts the action."""
-
-    _options_type = CuriosityOptions
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         self._encoder = Encoder(self._observations, self._options.encoding_size, self._options.normalize_obs, "bounds")

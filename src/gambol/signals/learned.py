@@ -30,7 +30,7 @@ class LearnedSignal(Signal):
     """
 
     survives_termination = True  # so that dying is neither feared nor sought
-    _options_type: ClassVar[type[LearnedOptions]]
+    _options_type: ClassVar[type[LearnedOptions]] = LearnedOptions
     _ceiling = 1.0
 
     def __init__(

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from gambol.config.signals import RNDOptions
 from gambol.nets.mlp import MLP
 from gambol.signals.encoder import Encoder
 from gambol.signals.learned import LearnedSignal
@@ -25,8 +24,6 @@ class _Network(nn.Module):
 
 class RND(LearnedSignal):
     """Rewards e = ‖f(o′) − g(o′)‖², where g is a fixed random network and f, one layer deeper, learns to match it."""
-
-    _options_type = RNDOptions
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         size, normalize = self._options.encoding_size, self._options.normalize_obs

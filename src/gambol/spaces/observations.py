@@ -120,6 +120,10 @@ class ObservationLayout:
         return stored
 
 
+def join_observations(parts: Sequence[Observations]) -> Observations:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def pick_field(observation: Any, field: Field) -> Any:
     try:
         return pick(observation, field.path)
