@@ -8,11 +8,33 @@ from typing import TYPE_CHECKING, Any
 
 from gambol.version import __version__ as __version__
 
-__all__ = ["Agent", "evaluate", "load", "record", "resume", "train"]
-_MODULES = ("episodes", "errors", "explore", "motion", "signals")
+__all__ = [
+    "Agent",
+    "WorldModel",
+    "evaluate",
+    "evaluate_world",
+    "load",
+    "record",
+    "resume",
+    "train",
+    "train_world",
+    "tune_world",
+]
+_MODULES = ("episodes", "errors", "explore", "motion", "signals", "world")
 
 if TYPE_CHECKING:
-    from gambol.api import Agent, evaluate, load, record, resume, train
+    from gambol.api import (
+        Agent,
+        WorldModel,
+        evaluate,
+        evaluate_world,
+        load,
+        record,
+        resume,
+        train,
+        train_world,
+        tune_world,
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from gambol.cli import agents, data
+from gambol.cli import agents, data, world
 from gambol.cli.parser import parse_arguments
 from gambol.errors import NOTICE, GambolError, InputError, log, printable
 
@@ -22,6 +22,10 @@ _COMMANDS = {
     "record": data.record,
     "inspect": data.inspect,
     "score": data.score,
+    "world train": world.train,
+    "world tune": world.tune,
+    "world eval": world.evaluate,
+    "world plan": world.plan,
 }
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Any
 
+from gambol.cli import world
 from gambol.cli.outcome import Outcome, given_flags, importing, table
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
-from gambol.config.options import LAUNCH, OPTIONS
+from gambol.config.options import CHANGEABLE, LAUNCH, OPTIONS
 from gambol.config.resolve import Setting, Settings, given_values, parse_value
 from gambol.config.sweeps import expand
 from gambol.errors import GambolError, InputError
@@ -42,7 +43,14 @@ def train(arguments: Namespace) -> Outcome:
 
 
 def resume(arguments: Namespace) -> Outcome:
-    settings, folder = _settings(arguments), _folder(arguments.target)
+    folder = _folder(arguments.target)
+    if folder.holds_world():
+        return world.resume(arguments, folder)
+    if other := [flag for name, _, flag in arguments.given if name not in (*CHANGEABLE, "jobs")] + ["--data"] * bool(
+        arguments.data
+    ):
+        raise InputError(f"{other[0]} applies only to a world model's run")
+    settings = _settings(arguments)
     jobs = _jobs(settings, is_sweep=folder.sweep.is_file())
     with importing():
         from gambol.jobs import resume as resume_job

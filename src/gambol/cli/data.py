@@ -6,11 +6,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from gambol.cli.outcome import Outcome, given_flags, importing, table
-from gambol.config import values
+from gambol.cli.outcome import Outcome, columns, given_flags, importing, parse_path, table
 from gambol.config.data import DataOptions, InspectOptions, RecordOptions, ScoreOptions
 from gambol.config.declare import options_of
-from gambol.config.resolve import Settings, parse_group, parse_value
+from gambol.config.resolve import Settings, parse_group
 from gambol.errors import InputError
 from gambol.report.display import number
 
@@ -47,7 +46,7 @@ def inspect(arguments: Namespace) -> Outcome:
     reading, options = _group(DataOptions, given), _group(InspectOptions, given)
     from gambol.jobs import inspect as job
 
-    found = job.inspect(_path(arguments.target), reading, options, arguments.quiet)
+    found = job.inspect(parse_path(arguments.target), reading, options, arguments.quiet)
     lengths = " to ".join(f"{length:,}" for length in sorted({found["shortest"], found["longest"]}))
     others = f" (also: {', '.join(found['other_cameras'])})" if found["other_cameras"] else ""
     lines = {
@@ -69,14 +68,15 @@ def score(arguments: Namespace) -> Outcome:
     with importing():
         from gambol.jobs import score as job
 
-    results = job.score([*map(_path, (arguments.target, *arguments.predictions))], reading, options, arguments.quiet)
+    results = job.score(
+        [*map(parse_path, (arguments.target, *arguments.predictions))], reading, options, arguments.quiet
+    )
     rows = [["prediction", *(options.perceptual if name == "perceptual" else name for name in _SCORE_COLUMNS)]]
     for found in results["scores"]:
         rows.append(
             [found["prediction"], *(f"{found[name] + 0:.{2 if name == 'psnr' else 5}f}" for name in _SCORE_COLUMNS)]
         )
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+    lines = [columns(rows)]
     lines.append(
         f"\n{results['frames']:,} frames. Regions cover {results['roi_area']:.0%} of a frame; "
         f"{results['roi_fallback']:.0%} of the frames hardly move, and count whole."
@@ -87,10 +87,6 @@ def score(arguments: Namespace) -> Outcome:
 def _group(kind: Any, given: Settings) -> Any:
     names = options_of(kind)
     return parse_group(kind, {name: setting.value for name, setting in given.items() if name in names})
-
-
-def _path(name: str) -> Path:
-    return Path(parse_value(values.path, name, "the data's path"))
 
 
 def _values(count: int | None) -> str:

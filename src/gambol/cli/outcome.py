@@ -4,9 +4,11 @@ import gc
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from gambol.config.resolve import Setting, Settings
+from gambol.config import values
+from gambol.config.resolve import Setting, Settings, parse_value
 from gambol.errors import GambolError, InputError
 
 
@@ -31,7 +33,7 @@ def given_flags(arguments: Namespace) -> Settings:
     """Unparsed values. A flag that takes a list may be repeated."""
     given: Settings = {}
     for name, value, flag in arguments.given:
-        if name in given and name not in ("env_kwargs", "wrappers", "signals", "sweep", "camera", "state"):
+        if name in given and name not in ("env_kwargs", "wrappers", "signals", "sweep", "camera", "state", "goal"):
             raise InputError(f"{flag}: {name} is given twice")
         given[name] = Setting(given[name].value + value if name in given else value, flag)
     return given
@@ -40,3 +42,13 @@ def given_flags(arguments: Namespace) -> Settings:
 def table(lines: dict[str, str]) -> str:
     width = max(map(len, lines))
     return "\n".join(f"{label:{width}}  {text}" for label, text in lines.items())
+
+
+def columns(rows: list[list[str]]) -> str:
+    """The first column flush left, and the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
+
+
+def parse_path(name: str) -> Path:
+    return Path(parse_value(values.path, name, "the data's path"))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gambol.config import mlagents, values
+from gambol.config.declare import Option
 from gambol.config.options import LAUNCH, OPTIONS
 from gambol.config.resolve import Settings, parse_settings, parse_value
 from gambol.errors import InputError, log
@@ -24,7 +25,7 @@ class _SyntaxError(ValueError):
         self.line = line
 
 
-def read_config_file(name: Any) -> Settings:
+def read_config_file(name: Any, table: Mapping[str, Option] = OPTIONS | LAUNCH) -> Settings:
     path = Path(parse_value(values.path, name, "config"))
     read = _READERS.get(path.suffix.lower())
     if read is None:
@@ -46,8 +47,8 @@ def read_config_file(name: Any) -> Settings:
     for key, value in document.items():
         if "\ufffd" in f"{key}{value}":
             raise InputError(f"{path}: {key}: the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
-    document, from_block = mlagents.split_off(document, str(path))
-    settings = parse_settings(document.items(), str(path), OPTIONS | LAUNCH)
+    document, from_block = mlagents.split_off(document, str(path)) if "signals" in table else (document, {})
+    settings = parse_settings(document.items(), str(path), table)
     for name in from_block.keys() & settings.keys():
         raise InputError(f"{settings[name].origin}: {name} is given twice, here and under reward_signals")
     settings |= from_block

@@ -14,13 +14,13 @@ from typing import IO, Any
 import filelock
 import numpy as np
 
-from gambol.episodes.reader import Reader
+from gambol.episodes.reader import Episode, Reader
 from gambol.episodes.source import Column, StoredEpisode
 from gambol.errors import GambolError, InputError
 from gambol.progress import progress
 from gambol.storage import DamagedFileError, cache_root, read_json, write_json, writing
 
-_VERSION = 1  # another version's cache is simply built again
+_VERSION = 2  # another version's cache is simply built again
 VECTORS = ("actions", "states", "rewards", "terminated")
 
 
@@ -33,8 +33,8 @@ class Cache:
 
     def __init__(self, path: Path, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], quiet: bool) -> None:
         options = reader.options
-        lengths = [math.ceil(length / options.stride) for _, length in stored]
-        self.cameras, self._firsts = reader.cameras, np.cumsum([0, *lengths])
+        self.lengths = np.array([math.ceil(length / options.stride) for _, length in stored])
+        self.cameras, self.firsts = reader.cameras, np.cumsum([0, *self.lengths])
         first = reader.vectors(*stored[0])
         self.columns = {f"camera{at}": Column((*reader.size, 3), np.dtype(np.uint8)) for at in range(len(self.cameras))}
         for name in VECTORS:
@@ -57,9 +57,11 @@ class Cache:
         except OSError as error:
             raise InputError(f"cannot keep a cache in {self.folder}: {error.strerror}. Set GAMBOL_CACHE_DIR.") from None
         with lock:
-            if not self._is_current(index):
-                self._build(reader, stored, f"Caching {path.resolve().name}", quiet)
-                write_json(self.folder / "index.json", index)
+            digests = self._current_digests(index)
+            if digests is None:
+                digests = self._build(reader, stored, f"Caching {path.resolve().name}", quiet)
+                write_json(self.folder / "index.json", index | {"digests": digests})
+            self.digests = np.array(digests, np.int64)  # of each episode's frames and actions
             self._open()
 
     def read(self, name: str, episodes: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
@@ -69,7 +71,7 @@ class Cache:
         if self._process != os.getpid():  # a forked one shares its parent's positions in the files
             self._open()
         with self._lock:
-            for clip, first in zip(rows if rows.size else (), (self._firsts[episodes] + starts).tolist(), strict=False):
+            for clip, first in zip(rows if rows.size else (), (self.firsts[episodes] + starts).tolist(), strict=False):
                 self._files[name].seek(first * _row_bytes(column))
                 if self._files[name].readinto(clip.data.cast("B")) != clip.nbytes:
                     raise GambolError(f"the cache in {self.folder} was cut short while in use")
@@ -85,17 +87,21 @@ class Cache:
             weakref.finalize(self, file.close)
 
     def _bytes(self, name: str) -> int:
-        return int(self._firsts[-1]) * _row_bytes(self.columns[name])
+        return int(self.firsts[-1]) * _row_bytes(self.columns[name])
 
-    def _is_current(self, index: dict[str, Any]) -> bool:
+    def _current_digests(self, index: dict[str, Any]) -> list[int] | None:
+        """None unless the files are whole, and were built from the data as it is now."""
         try:
             is_whole = all((self.folder / name).stat().st_size == self._bytes(name) for name in self.columns)
-            return is_whole and read_json(self.folder / "index.json") == index
+            found = read_json(self.folder / "index.json")
         except (OSError, DamagedFileError):
-            return False
+            return None
+        digests = found.pop("digests", None)
+        return digests if is_whole and found == index else None
 
-    def _build(self, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], label: str, quiet: bool) -> None:
+    def _build(self, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], label: str, quiet: bool) -> list[int]:
         self._clear()
+        digests = []
         if (needed := sum(map(self._bytes, self.columns))) > (free := shutil.disk_usage(self.folder).free):
             raise InputError(
                 f"the cache needs {needed / 2**30:,.1f} GB, and {self.folder} has {free / 2**30:,.1f} GB free. "
@@ -104,25 +110,27 @@ class Cache:
         try:
             with writing(self.folder), ExitStack() as stack:
                 files = {name: stack.enter_context((self.folder / name).open("xb")) for name in self.columns}
-                total = int(self._firsts[-1]) * len(self.cameras)
+                total = int(self.firsts[-1]) * len(self.cameras)
                 advance = stack.enter_context(progress(label, total, "frames", quiet))
                 for episode, length in stored:
-                    self._write_vectors(files, reader, episode, length)
+                    vectors = reader.vectors(episode, length)
+                    self._write_vectors(files, vectors)
+                    checksum = hashlib.sha256(b"" if vectors.actions is None else vectors.actions.tobytes())
                     for at, camera in enumerate(self.cameras):
                         for frame in reader.frames(episode, length, camera):
-                            files[f"camera{at}"].write(frame.tobytes())
+                            files[f"camera{at}"].write(pixels := frame.tobytes())
+                            checksum.update(pixels)
                             advance(1)
+                    digests.append(int(checksum.hexdigest()[:13], 16))
                 for file in files.values():
                     file.flush()
                     os.fsync(file.fileno())
         except BaseException:
             self._clear()
             raise
+        return digests
 
-    def _write_vectors(
-        self, files: Mapping[str, IO[bytes]], reader: Reader, episode: StoredEpisode, length: int
-    ) -> None:
-        vectors = reader.vectors(episode, length)
+    def _write_vectors(self, files: Mapping[str, IO[bytes]], vectors: Episode) -> None:
         for name in files.keys() & VECTORS:
             files[name].write(
                 getattr(vectors, name).tobytes() + bytes(_row_bytes(self.columns[name]) * (name != "states"))

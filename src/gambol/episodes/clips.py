@@ -49,6 +49,29 @@ class Clips:
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
+    @property
+    def digests(self) -> np.ndarray:
+        """For each span, a number that stands for the content of its episode."""
+        return self._cache.digests[self.spans[:, 0]]
+
+    def within(self, spans: np.ndarray) -> "Clips":
+        return Clips(self._cache, spans, self.length)
+
+    def column(self, name: str, episode: int) -> np.ndarray | None:
+        """A whole episode's actions, states, rewards or terminated."""
+        rows = self._cache.lengths[episode] - (name != "states")
+        is_there = name in self._cache.columns
+        return self._cache.read(name, np.array([episode]), np.zeros(1, int), rows)[0] if is_there else None
+
+    def rows(self, batch: ClipBatch) -> np.ndarray:
+        """(B, T): each frame's number in the whole data set."""
+        return (self._cache.firsts[batch.episodes] + batch.starts)[:, None] + np.arange(self.length)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of all episodes of the data set."""
+        return self._cache.lengths
+
     def sample(self, count: int, generator: np.random.Generator) -> ClipBatch:
         """Each clip is as likely as any other."""
         return self.take(generator.integers(len(self), size=count))
@@ -86,4 +109,4 @@ class Clips:
                     f"that takes {end} frames, a gap of {gap}, and {self.length} to learn from"
                 )
             kept, held = np.array([[(episode, start, stop - end - gap)], [(episode, stop - end, stop)]])
-        return Clips(self._cache, kept, self.length), Clips(self._cache, held, self.length)
+        return self.within(kept), self.within(held)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from gambol.config import values
 from gambol.config.data import DataOptions, Size
@@ -20,6 +21,7 @@ from gambol.episodes.pixels import frame_axes
 from gambol.episodes.reader import Episode, Reader, miscounted
 from gambol.episodes.source import Source, StoredEpisode
 from gambol.errors import InputError, log, unknown_name
+from gambol.spaces.description import rebuild
 
 _LEAVE_OUT = ". --state and --camera choose what is read."
 
@@ -58,12 +60,25 @@ class Episodes:
         self.lengths = [math.ceil(length / options.stride) for _, length in self._stored]
         self.fps = None if source.fps is None else source.fps / options.stride
         self.action_dim = options.stride * self._width(source.actions) or None
-        self.state_dim = self._width(states) or None
+        self.state_names, self.state_dim = states, self._width(states) or None
 
     @property
     def size(self) -> Size | None:
         """The frames' (height, width)."""
         return self._reader.size if self.cameras else None
+
+    @property
+    def action_space(self) -> Space | None:
+        """Of one stored step. Only gambol's own recordings say."""
+        with reading(self._stored[0][0].path):
+            return None if self._source.action_space is None else rebuild(self._source.action_space)
+
+    @property
+    def whole_actions(self) -> list[bool]:
+        """For each of an action's values, whether it is stored as an integer or a truth value."""
+        columns = [self._source.columns[name] for name in self._source.actions]
+        flags = [column.dtype.kind != "f" for column in columns for _ in range(math.prod(column.shape))]
+        return flags * self._reader.options.stride
 
     def __len__(self) -> int:
         return len(self._stored)

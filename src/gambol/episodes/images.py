@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from gambol.config.data import DataOptions
 from gambol.episodes.files import reading
+from gambol.episodes.pixels import to_rgb
 from gambol.episodes.source import Limits, Source, StoredEpisode
 from gambol.errors import InputError
 
@@ -33,6 +35,13 @@ def decode_image(path: Path, limits: Limits, content: bytes | None = None) -> np
         if image.mode == "P":  # Pillow warns if a palette's transparency goes straight to RGB
             image = image.convert("RGBA")
         return np.array(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """One image file as uint8 (H, W, 3)."""
+    limits = DataOptions()
+    with reading(path):
+        return to_rgb(decode_image(path, Limits(limits.max_pixels, limits.max_gb)), (0, 255), path)
 
 
 class ImageEpisode(StoredEpisode):

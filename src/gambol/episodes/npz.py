@@ -138,20 +138,21 @@ def open_npz(files: Sequence[Path], limits: Limits) -> Source:
         (name for name in ("terminated", "terminations", "is_terminal") if name in vectors), None
     )
     if description:
-        source.format, source.fps = "gambol recording", description.fps
+        source.format, source.fps, source.action_space = "gambol recording", description.fps, description.action_space
     return source
 
 
 class _Description(NamedTuple):
     cameras: list[str]
     fps: float
+    action_space: dict[str, Any]
 
 
 def _describe(episode: NpzEpisode) -> _Description:
     with reading(episode.path):
         document: dict[str, Any] = json.loads(str(episode.array(DESCRIPTION)))
         check_version(document, RECORDING_VERSION, episode.path)
-        return _Description(list(document["cameras"]), float(document["fps"]))
+        return _Description(list(document["cameras"]), float(document["fps"]), dict(document["action_space"]))
 
 
 def _is_named_picture(name: str, column: Column) -> bool:

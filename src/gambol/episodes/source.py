@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,6 +75,7 @@ class Source:
     terminations: str | None = None
     fps: float | None = None
     actions_lead: str | None = None  # where the format says
+    action_space: dict[str, Any] | None = None  # a recording's, as `spaces.describe` gives it
     metadata: list[Path] = field(default_factory=list)
 
 

@@ -28,6 +28,7 @@ from gambol.nets.tensors import checked_device
 from gambol.policy.agent import Agent, load
 from gambol.policy.files import check_spaces
 from gambol.policy.network import Policy
+from gambol.runs.checkpoint import AGENT, Header
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 
@@ -54,6 +55,10 @@ class Plan:
     config: Config
     supply: EnvSupply
     custom: Custom
+
+    @property
+    def header(self) -> Header:
+        return Header(AGENT, self.supply.name, self.config.to_json())
 
     def make_policy(self) -> Policy:
         """With zero weights."""

@@ -73,7 +73,7 @@ class Recorder:
             log.warning(f"{error}. The next evaluation will replace it.")
             return -math.inf
         options = self._trainer.config.to_json()
-        same_task = all(best.options.get(name) == options[name] for name in ("env_kwargs", "wrappers"))
-        if not (same_task and is_same_env(best.env, self._trainer.plan.supply.name)):
+        same_task = all(best.header.options.get(name) == options[name] for name in ("env_kwargs", "wrappers"))
+        if not (same_task and is_same_env(best.header.subject, self._trainer.plan.supply.name)):
             return -math.inf  # its return was earned elsewhere
         return float(best.components["evaluation"]["return_mean"])

@@ -32,7 +32,7 @@ def resume(
     for name, setting in settings.items():
         if name not in CHANGEABLE:
             raise InputError(f"{setting.origin} cannot change in a resumed run. Start a new one from it with --init.")
-    env_name, options = folder.read_config()
+    _, env_name, options = folder.read_config()
     with folder.locked():
         stored = _newest_checkpoint(folder)
         plan = _plan(env_name, config_from_json(options, str(folder.config)), env, settings, custom)
@@ -44,7 +44,7 @@ def resume(
             with Trainer(plan, stored) as trainer:
                 if stored is not None and stored[0] != folder.latest:
                     folder.set_latest_aside()
-                folder.write_config(plan.supply.name, plan.config.to_json())
+                folder.write_config(plan.header)
                 sizes = None if stored is None else stored[1].components.get("metric_sizes", {})
                 with closing(Recorder(folder, trainer, sizes)) as recorder:
                     return run(trainer, recorder, callbacks, quiet, resumed_from=trainer.step)
@@ -84,7 +84,7 @@ def _wherever(signals: Sequence[str]) -> list[Spec]:
 
 
 def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bool) -> None:
-    before, now = config_from_json(checkpoint.options, str(path)).flat(), config.flat()
+    before, now = config_from_json(checkpoint.header.options, str(path)).flat(), config.flat()
     if steps_given and config.run.steps < min(checkpoint.step, before["steps"]):
         raise InputError(f"steps is the new total, and the run has already taken {checkpoint.step:,}")
     changed = [name for name in now if now[name] != before[name]]

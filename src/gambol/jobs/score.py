@@ -17,11 +17,11 @@ from gambol.episodes.formats import open_source
 from gambol.errors import InputError
 from gambol.frames import VideoWriter
 from gambol.motion import MotionReward, motion_regions
+from gambol.motion.reward import psnr
 from gambol.nets.tensors import checked_device, frames_to_tensor, torch_threads
 from gambol.progress import progress
 from gambol.report.regions import draw_regions
 
-MAX_PSNR = 100.0
 _WINDOW_PIXELS = 2**21
 _MEANS = ("mae", "roi_mae", "delta_loss", "perceptual", "roi_perceptual", "global_loss", "roi_loss")
 
@@ -88,7 +88,7 @@ class _Scorer:
 
     def _count(self, parts: dict[str, Tensor], frames: int) -> None:
         sums = {name: parts[name].sum(dim=1) for name in _MEANS} | {"reward": frames * self._reward.combine(parts)}
-        sums["psnr"] = (-10 * parts["mse"].log10()).clamp(max=MAX_PSNR).sum(dim=1)
+        sums["psnr"] = psnr(parts["mse"]).sum(dim=1)
         for name, column in sums.items():
             self.sums[name] += column.cpu().numpy()
         for name in self.regions:

@@ -44,7 +44,7 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
     with folder.locked():
         folder.check_unused()
         for name, plan in plans.items():
-            RunFolder(folder.path / name).write_config(plan.supply.name, plan.config.to_json())
+            RunFolder(folder.path / name).write_config(plan.header)
         write_json(folder.sweep, {"format_version": FORMAT_VERSION, "runs": list(plans)})
     return [*naming_flags(env, wrappers.pop()), *signals.pop()]
 
@@ -52,7 +52,7 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
 def run_sweep(folder: RunFolder, flags: Sequence[str], jobs: int | None, quiet: bool) -> list[dict[str, Any]]:
     """Each run's results, or its `error`. `flags` go to each `gambol resume`."""
     members, stop = _members(folder), StopRequest()
-    threads = max(config_from_json(run.read_config()[1], str(run.config)).run.threads for run in members)
+    threads = max(config_from_json(run.read_config().options, str(run.config)).run.threads for run in members)
     jobs = min(jobs or max(1, usable_cores() // threads), len(members))
     waiting, results, notices = list(members), {}, _Notices()
     running: dict[RunFolder, subprocess.Popen[bytes]] = {}

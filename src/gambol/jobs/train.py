@@ -31,7 +31,7 @@ def train(
         if folder is None:
             return run(trainer, None, callbacks, quiet)
         with (
-            folder.created(trainer.plan.supply.name, trainer.config.to_json()),
+            folder.created(trainer.plan.header),
             closing(Recorder(folder, trainer, None)) as recorder,
         ):
             return run(trainer, recorder, callbacks, quiet)

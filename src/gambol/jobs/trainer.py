@@ -85,7 +85,7 @@ class Trainer:
     def checkpoint(self, components: Tree) -> Checkpoint:
         """A checkpoint of the policy and of further components."""
         components = {"policy": policy_state(self.policy)} | components
-        return Checkpoint(self.plan.supply.name, self.config.to_json(), self.step, components)
+        return Checkpoint(self.plan.header, self.step, components)
 
     def training_state(self) -> Tree:
         return {

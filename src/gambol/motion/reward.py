@@ -15,6 +15,7 @@ from gambol.motion.distances import make_distance
 from gambol.motion.regions import Crop, RegionOptions, check_frames, find_regions
 
 Parts = Mapping[str, Tensor]
+MAX_PSNR = 100.0
 _LOSSES = ("global_loss", "roi_loss", "delta_loss")
 _OF_CANDIDATES = ("mae", "mse", "perceptual", "roi_mae", "roi_perceptual", "delta_loss")
 
@@ -130,6 +131,10 @@ class MotionReward:
         parts["global_loss"] = parts["mae"] + parts["perceptual"]
         parts["roi_loss"] = parts["roi_mae"] + parts["roi_perceptual"]
         return parts | {"roi_area": areas, "roi_fallback": fallback}
+
+
+def psnr(mse: Tensor) -> Tensor:
+    return (-10 * mse.log10()).clamp(max=MAX_PSNR)
 
 
 class _Perceiver:

@@ -18,10 +18,10 @@ from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.noise_table import is_factory
 from gambol.nets.tensors import checked_device, to_arrays, to_tensors
-from gambol.policy.files import POLICY_FILE, policy_state, rebuild_policy
+from gambol.policy.files import policy_state, rebuild_policy
 from gambol.policy.network import Policy
-from gambol.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from gambol.runs.folder import RunFolder
+from gambol.runs.checkpoint import AGENT, Checkpoint, Header
+from gambol.runs.saved import find_checkpoint, save_alone
 
 _STATELESS_CALLS_BEFORE_WARNING = 20
 
@@ -96,12 +96,8 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy into the folder `path`, or as that file if it ends in .safetensors."""
-        target = Path(parse_value(values.path, path, "path"))
-        if RunFolder(target).holds_run():
-            raise InputError(f"{target} holds a run, which `load` would read instead. Save the policy elsewhere.")
-        target = target if target.suffix == ".safetensors" else target / POLICY_FILE
-        components = {"policy": policy_state(self._policy)}
-        write_checkpoint(target, Checkpoint(self._env_name, self._config.to_json(), self.steps, components))
+        header = Header(AGENT, self._env_name, self._config.to_json())
+        save_alone(path, Checkpoint(header, self.steps, {"policy": policy_state(self._policy)}))
 
     def _new_noise(self, envs: int, seed: int | None) -> Noise:
         spec = self._config.explore.noise
@@ -134,27 +130,15 @@ class Agent:
         return to_tensors(arrays, self._policy.device)
 
 
-def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu", noise: Any = None) -> Agent:
-    """Load a saved policy, a checkpoint file, or a run folder's "latest" or "best" checkpoint.
+def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu") -> Agent:
+    return rebuild_agent(*find_checkpoint(path, checkpoint), device)
 
-    Nothing is unpickled or imported. `noise` replaces the noise that sampled actions carry.
-    """
-    source = Path(parse_value(values.path, path, "path"))
-    which = parse_value(values.choice("latest", "best"), checkpoint, "checkpoint")
-    folder = RunFolder(source)
-    if folder.holds_run():
-        source, stored = folder.read_best() if which == "best" else folder.read_latest()
-    elif folder.sweep.is_file():
-        raise InputError(f"{source} holds a sweep; name one of the runs inside it")
-    elif which == "best":
-        raise InputError(f"{source} is no run folder, so it has no best checkpoint")
-    else:
-        source = source / POLICY_FILE if source.is_dir() else source
-        if not source.is_file():
-            raise InputError(f"found no run or saved policy at {path}")
-        stored = read_checkpoint(source)
+
+def rebuild_agent(source: Path, stored: Checkpoint, device: str, noise: Any = None) -> Agent:
+    if stored.header.kind != AGENT:
+        raise InputError(f"{source} is a world model, not an agent. See `gambol world --help`.")
     policy = rebuild_policy(stored, source).to(checked_device(device))
-    config = config_from_json(stored.options, str(source))
+    config = config_from_json(stored.header.options, str(source))
     if isinstance(noise, str):
         config, noise = config.replace(noise=values.spec(noise)), None
-    return Agent(policy, config, stored.env, stored.step, noise)
+    return Agent(policy, config, stored.header.subject, stored.step, noise)

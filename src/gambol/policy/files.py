@@ -14,8 +14,6 @@ from gambol.spaces.description import describe, rebuild
 from gambol.spaces.observations import ObservationLayout
 from gambol.storage import Tree, digest, expecting_contents
 
-POLICY_FILE = "policy.safetensors"
-
 
 def policy_state(policy: Policy) -> Tree:
     return {
@@ -31,7 +29,7 @@ def load_weights(policy: Policy, state: Tree) -> None:
 
 def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
     with expecting_contents(path):
-        config, state = config_from_json(checkpoint.options, str(path)), checkpoint.components["policy"]
+        config, state = config_from_json(checkpoint.header.options, str(path)), checkpoint.components["policy"]
         spaces = rebuild(state["observation_space"]), rebuild(state["action_space"])
         policy = Policy(*spaces, config.net, config.explore, signals=config.value_heads)
         load_weights(policy, state)

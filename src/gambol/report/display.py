@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -17,11 +17,14 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}" if abs(value) >= 1 else f"{value:.3g}"
 
 
-class Display:
-    def __init__(self, headline: Mapping[str, str], step: int, total: int, quiet: bool) -> None:
-        self._headline, self._total, self._quiet = headline, total, quiet
-        self._first_step = self._shown_step = step
+class _Screen:
+    """A headline, and then a bar with some lines under it."""
+
+    def __init__(self, headline: Mapping[str, str], quiet: bool) -> None:
+        self._headline, self._quiet = headline, quiet
         self._started = self._shown_at = time.monotonic()
+        self._first: float | None = None
+        self._shown_share = 0.0
         self._metrics: dict[str, float] = {}
         self._live: Any = None
 
@@ -44,31 +47,57 @@ class Display:
         if self._live is not None:
             self._live.stop()
 
-    def update(self, metrics: Mapping[str, float], is_last: bool) -> None:
-        if self._quiet:
+    def _show(self, share: float, steps: int, is_last: bool, lines: Callable[[], list[str]]) -> None:
+        now, share = time.monotonic(), min(1, share)
+        if self._first is None:
+            self._first, self._shown_share, self._started = share, share, now
+        waited, new_tenth = now - self._shown_at, int(10 * share) > int(10 * self._shown_share)
+        is_due = is_last or new_tenth or waited > (_LINE_SECONDS if self._live is None else _REDRAW_SECONDS)
+        if self._quiet or not is_due:
             return
-        self._metrics |= metrics  # the last evaluation stays in view
-        step, now = int(metrics["time/total_timesteps"]), time.monotonic()
-        waited, new_tenth = now - self._shown_at, 10 * step // self._total > 10 * self._shown_step // self._total
-        if not (is_last or new_tenth or waited > (_LINE_SECONDS if self._live is None else _REDRAW_SECONDS)):
-            return
-        self._shown_at, self._shown_step = now, step
-        left = max(0, self._total - step) * (now - self._started) / max(1, step - self._first_step)
-        progress = f"{min(1, step / self._total):4.0%}  {step:,} steps  {timedelta(seconds=round(left))} left"
+        self._shown_at, self._shown_share = now, share
+        left = (1 - share) * (now - self._started) / max(1e-9, share - self._first)
+        progress = f"{share:4.0%}  {steps:,} steps  {timedelta(seconds=round(min(left, 1e9)))} left"
         if self._live is None:
-            print(f"{progress} | {self._figures()} | {self._speed()}", file=sys.stderr, flush=True)
+            print(" | ".join([progress, *lines()]), file=sys.stderr, flush=True)
         else:
-            self._live.update(self._panel(step, progress), refresh=True)
+            self._live.update(self._panel(share, progress, *lines()), refresh=True)
 
-    def _panel(self, step: int, progress: str) -> Any:
+    def _panel(self, share: float, progress: str, figures: str, *more: str) -> Any:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
 
         bar = Table.grid(padding=(0, 1))
-        bar.add_row(ProgressBar(self._total, step, width=32), Text(progress))
-        return Group(Text(), bar, Text(self._figures(), style="bold"), Text(self._speed(), style="dim"))
+        bar.add_row(ProgressBar(1, share, width=32), Text(progress))
+        return Group(Text(), bar, Text(figures, style="bold"), *(Text(line, style="dim") for line in more))
+
+
+class StageDisplay(_Screen):
+    """Of a world model's training or tuning."""
+
+    def update(self, stage: str, share: float, steps: int, rows: Sequence[Mapping[str, float]], is_last: bool) -> None:
+        for row in rows:
+            self._metrics |= row
+        names = ("reward", "validation_reward", "kl", "entropy") if stage == "tuning" else ("loss", "validation_loss")
+        found = {name.replace("_", " "): self._metrics.get(f"{stage}/{name}") for name in names}
+        figures = "  ".join(f"{name} {number(value)}" for name, value in found.items() if value is not None)
+        self._show(share, steps, is_last, lambda: [f"{stage}: {figures}"])
+
+
+class Display(_Screen):
+    """Of an agent's training."""
+
+    def __init__(self, headline: Mapping[str, str], step: int, total: int, quiet: bool) -> None:
+        super().__init__(headline, quiet)
+        self._total, self._first, self._shown_share = total, step / total, step / total
+
+    def update(self, metrics: Mapping[str, float], is_last: bool) -> None:
+        if not self._quiet:
+            self._metrics |= metrics  # the last evaluation stays in view
+            step = int(metrics["time/total_timesteps"])
+            self._show(step / self._total, step, is_last, lambda: [self._figures(), self._speed()])
 
     def _figures(self) -> str:
         figures: dict[str, tuple[str, Callable[[float], str]]] = {

@@ -5,6 +5,48 @@ from typing import Any
 
 from gambol.report.display import number
 
+_WORLD_ROWS = {
+    "before": "before tuning, sampled",
+    "after": "after tuning, sampled",
+    "before_cool": "before tuning, cool",
+    "cool": "model, cool",
+    "before_greedy": "before tuning, greedy",
+    "model": "model, greedy",
+    "sampled": "model, sampled",
+    "search_agreement": "search by agreement",
+    "search_likelihood": "search by likelihood",
+    "beam_agreement": "beam by agreement",
+    "beam_likelihood": "beam by likelihood",
+    "upper_bound": "upper bound: picked by the truth",
+    "shuffled_actions": "shuffled actions, greedy",
+    "shuffled_cool": "shuffled actions, cool",
+    "shuffled_sampled": "shuffled actions, sampled",
+    "repeat_last": "repeating the last frame",
+    "tokenizer": "the tokenizer alone",
+}
+_WORLD_COLUMNS = {
+    "mae": ("MAE", ".5f"),
+    "roi_mae": ("region MAE", ".4f"),
+    "delta_loss": ("delta", ".5f"),
+    "psnr": ("PSNR", ".1f"),
+    "ssim": ("SSIM", ".3f"),
+    "perceptual": ("perceptual", ".4f"),
+    "repeated_frames": ("repeats", ".0%"),
+    "motion_share": ("motion", ".0%"),
+}
+
+
+def world_table(results: Mapping[str, Any]) -> list[list[str]]:
+    """A row of titles, and one for each way of predicting."""
+    labels = _WORLD_ROWS | {"cool": "after tuning, cool", "model": "after tuning, greedy"}
+    if "after" not in results:
+        labels = {"model": ""} | _WORLD_ROWS
+    return [["", *(title for title, _ in _WORLD_COLUMNS.values())]] + [
+        [label, *(format(results[row][name], form) for name, (_, form) in _WORLD_COLUMNS.items())]
+        for row, label in labels.items()
+        if results.get(row)
+    ]
+
 
 def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
     """Label each figure that a training or an evaluation has."""

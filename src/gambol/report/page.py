@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -22,14 +23,15 @@ def write_report(
     series = read_metrics(folder.metrics)
     options = {
         group.__doc__: {
-            name.replace("_", "-"): "auto" if value is None and group is WatchOptions else _shown(value)
+            name.replace("_", "-"): "auto" if value is None and group is WatchOptions else shown(value)
             for name, value in vars(getattr(config, key)).items()
             if applies(name, config, task)
         }
         for key, group in GROUPS.items()
     }
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(resources.files(__package__).joinpath("run.html").read_text("utf-8")).render(
+    write_page(
+        folder.report,
+        "run.html",
         name=folder.path.resolve().name,
         env=env_name,
         config=config,
@@ -40,14 +42,19 @@ def write_report(
         traces=traces,
         diagnostics=plots.curves(series, plots.DIAGNOSTICS),
         options=options,
-        version=__version__,
     )
-    write_atomically(folder.report, page.encode(errors="replace"))
 
 
-def _shown(value: Any) -> str:
+def write_page(path: Path, template: str, **content: Any) -> None:
+    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text("utf-8"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.get_template(template).render(content, version=__version__)
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def shown(value: Any) -> str:
     if isinstance(value, dict):
         value = tuple(f"{key}={item!r}" for key, item in value.items())
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return " ".join(map(str, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -40,7 +40,7 @@ DIAGNOSTICS = {
 }
 
 
-def curves(series: Series, charts: Mapping[str, Mapping[str, str]]) -> list[Chart]:
+def curves(series: Series, charts: Mapping[str, Mapping[str, str]], unit: str = "env steps") -> list[Chart]:
     drawn = []
     for title, lines in charts.items():
         if not any(tag in series for tag in lines):
@@ -49,7 +49,9 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]]) -> list[Char
         for (tag, label), color in zip(lines.items(), (_BLUE, _ORANGE), strict=False):
             if tag in series:
                 steps, values = (_thin(column) for column in series[tag])
-                marker = "o" if len(steps) == 1 or (tag.startswith("eval/") and len(steps) <= 30) else None
+                marker = (
+                    "o" if len(steps) == 1 or (re.match(r"eval/|.*/validation_", tag) and len(steps) <= 30) else None
+                )
                 axes.plot(steps, values, color=color, label=label, linewidth=1.4, marker=marker, markersize=4)
         if len(lines) > 1:
             axes.legend(frameon=False, fontsize=8)
@@ -57,7 +59,7 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]]) -> list[Char
             axes.set_ylim(max(-1, axes.get_ylim()[0]), 1.05)
         if title in ("Jitter", "Success rate", "Standard deviation"):
             axes.set_ylim(bottom=0)
-        _over_steps(axes)
+        _over_steps(axes, unit)
         drawn.append(Chart(title, _data_uri(figure)))
     return drawn
 
@@ -108,10 +110,10 @@ def actions(traces: Mapping[str, Any]) -> list[Chart]:
     return drawn
 
 
-def _over_steps(axes: Axes) -> None:
+def _over_steps(axes: Axes, unit: str = "env steps") -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel("env steps", color=_INK, fontsize=9)
+    axes.set_xlabel(unit, color=_INK, fontsize=9)
 
 
 def _thin(column: Sequence[float]) -> np.ndarray:

@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from gambol.errors import InputError, log
-from gambol.runs.checkpoint import Checkpoint, check_header, header, read_checkpoint, write_checkpoint
-from gambol.storage import DamagedFileError, Tree, read_json, sole_writer, write_json, writing
+from gambol.runs.checkpoint import AGENT, Checkpoint, Header, parse_header, read_checkpoint, write_checkpoint
+from gambol.storage import DamagedFileError, read_json, sole_writer, write_json, writing
 
 EVENTS = "events.out.tfevents."
 
@@ -32,6 +32,13 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         return os.path.exists(self.config) or self.has_checkpoint()
+
+    def holds_world(self) -> bool:
+        """A damaged config.json leaves that to the checkpoint."""
+        try:
+            return parse_header(read_json(self.config), self.config).kind != AGENT
+        except DamagedFileError:
+            return self.has_checkpoint() and self.read_latest()[1].header.kind != AGENT
 
     def has_checkpoint(self) -> bool:
         return os.path.exists(self.latest) or os.path.exists(self.previous)
@@ -54,14 +61,14 @@ class RunFolder:
         return sole_writer(self._lock, "the run")
 
     @contextmanager
-    def created(self, env: str, options: Tree) -> Iterator[None]:
+    def created(self, header: Header) -> Iterator[None]:
         """Start a run here. If its input turns out to be bad, leave nothing behind."""
         self.check_unused()
         new_folders = [folder for folder in (self.path, *self.path.parents) if not os.path.exists(folder)]
         with self.locked():
             self.check_unused()
             before = set(self.path.iterdir())
-            self.write_config(env, options)
+            self.write_config(header)
             try:
                 yield
             except InputError:
@@ -77,25 +84,21 @@ class RunFolder:
             for folder in folders:
                 folder.rmdir()
 
-    def write_config(self, env: str, options: Tree) -> None:
-        write_json(self.config, header(env, options))
+    def write_config(self, header: Header) -> None:
+        write_json(self.config, header.to_json())
 
-    def read_config(self) -> tuple[str, Tree]:
-        """The env's name and the options."""
+    def read_config(self) -> Header:
         if os.path.exists(self.sweep):
             raise InputError(f"{self.path} holds a sweep; name one of the runs inside it")
         if not self.holds_run():
             raise InputError(f"found no run in {self.path}: it has no {self.config.name}")
         try:
-            document = read_json(self.config)
-            check_header(document, self.config)
+            return parse_header(read_json(self.config), self.config)
         except DamagedFileError as error:
             if not self.has_checkpoint():
                 raise
             log.warning(f"{error}. Taking the options from the checkpoint.")
-            _, checkpoint = self.read_latest()
-            return checkpoint.env, checkpoint.options
-        return document["env"], document["options"]
+            return self.read_latest()[1].header
 
     def write_latest(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self.latest, checkpoint, keep_old_as=self.previous)
@@ -129,7 +132,7 @@ class RunFolder:
 
     def _refuse_newer_config(self) -> None:
         with suppress(DamagedFileError):  # a checkpoint holds its own options
-            check_header(read_json(self.config), self.config)
+            parse_header(read_json(self.config), self.config)
 
 
 @contextmanager

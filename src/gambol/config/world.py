@@ -1,0 +1,254 @@
+"""The options of the `gambol world` commands, and the presets of a model's size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, TypeVar
+
+from gambol.config import values
+from gambol.config.data import DISTANCES, DataOptions, Size, keys
+from gambol.config.declare import Option, option, options_of
+from gambol.config.files import read_config_file
+from gambol.config.options import LAUNCH, MAX_STEPS, OPTIONS
+from gambol.config.resolve import Settings, given_values, parse_group, parse_value
+from gambol.config.values import automatic, choice, optional, real, whole
+from gambol.errors import InputError
+
+CONTEXT = 2  # frames
+Group = TypeVar("Group")
+
+
+@dataclass(frozen=True)
+class OutOptions:
+    """Where the run goes"""
+
+    out: str | None = option(None, values.path, LAUNCH["out"].help)
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The run"""
+
+    minutes: float | None = option(None, optional(real(0, 1e6, above=True)), "of learning; 15, or 3 to tune, if unset")
+    steps: int | None = option(None, optional(whole(1, MAX_STEPS)), "updates in all, in place of --minutes")
+    seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
+    checkpoint_every: int | None = option(
+        None, automatic(whole(1, MAX_STEPS)), "updates between checkpoints; each minute if unset"
+    )
+    validations: int = option(12, whole(1, 10**5), "times that each stage is judged on the validation episodes")
+
+
+@dataclass(frozen=True)
+class MachineOptions:
+    """The machine"""
+
+    device: str = option("cpu", values.device, OPTIONS["device"].help)
+    threads: int | None = option(None, automatic(whole(1, 1024)), "CPU threads; one per core, up to 8, if unset")
+    precision: str = option("auto", choice("auto", "float32", "bfloat16"), "auto takes bfloat16 where CUDA has it")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The model (the preset sets what is not given)"""
+
+    horizon: int = option(5, whole(1, 64), "frames to predict from one context")
+    order: str = option("parallel", choice("parallel", "sequential"), "a frame's cells at once, or one by one")
+    patch: int = option(8, whole(2, 64), "side of a cell, in pixels; even")
+    tokens: int = option(2, whole(1, 16), "tokens for each cell")
+    tokenizer_width: int = option(64, whole(8, 2048), "features of a cell in the tokenizer")
+    tokenizer_layers: int = option(2, whole(1, 48), "layers of the encoder, and of the decoder")
+    width: int = option(64, whole(8, 4096), "features of a cell in the transformer")
+    layers: int = option(4, whole(1, 96), "layers of the transformer")
+    heads: int = option(2, whole(1, 64), "heads of attention")
+    attend_every: int = option(4, whole(1, 96), "one layer in this many has attention")
+    key_pool: int = option(2, whole(1, 16), "side of the squares of cells that share a key")
+
+    def __post_init__(self) -> None:
+        if self.patch % 2:
+            raise InputError(f"patch must be even, got {self.patch}")
+        if self.width % self.heads:
+            raise InputError(f"heads must divide width, got {self.heads} and {self.width}")
+        if self.attend_every > self.layers:
+            raise InputError(f"attend_every ({self.attend_every}) is more than the layers ({self.layers})")
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """Training (the preset sets what is not given)"""
+
+    preset: str | None = option(
+        None, automatic(choice("tiny", "small", "base")), "tiny, small or base; if unset, tiny on a CPU and else small"
+    )
+    init: str | None = option(None, optional(values.path), "a world model to fine-tune")
+    held_out: float = option(
+        0.05, real(0, 0.4, above=True), "share of the episodes for validation, and as many for the evaluation"
+    )
+    tokenizer_share: float = option(0.25, real(0, 0.95), "of the budget; 0 keeps the tokenizer of --init")
+    batch_size: int = option(8, whole(1, 2**16), "clips in a pass of the transformer")
+    tokenizer_batch: int = option(48, whole(1, 2**16), "crops in a pass of the tokenizer")
+    accumulate: int = option(1, whole(1, 2**12), "passes for each update")
+    learning_rate: float = option(0.02, real(0, 1, above=True), "of Muon, at its peak")
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    """Tuning"""
+
+    reward: str = option("motion", choice("motion", "global"), "global leaves out the region and delta losses")
+    credit: str = option("rollout", choice("rollout", "cell"), "one advantage for a rollout, or one for each cell")
+    alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
+    beta: float = option(0.25, real(0), "weight of the loss in the change between frames")
+    group: int = option(16, whole(2, 1024), "rollouts of each clip")
+    batch_size: int = option(2, whole(1, 2**12), "clips for each update")
+    epochs: int = option(1, whole(1, 64), "steps of the optimiser on each batch of rollouts")
+    clip: float = option(0.2, real(0, 1, above=True), "how far a token's ratio may go from 1")
+    dual_clip: float = option(3, real(1, above=True), "largest ratio that counts against a negative advantage")
+    kl: float = option(0.001, real(0), "weight of the KL from the untuned model")
+    learning_rate: float | None = option(None, automatic(real(0, 1, above=True)), "the preset's if unset")
+
+
+@dataclass(frozen=True)
+class JudgeOptions:
+    """Evaluation"""
+
+    clips: int | None = option(None, automatic(whole(2, 10**7)), "clips to evaluate on; the preset's if unset")
+    perceptual: str = option("ssim", choice(*DISTANCES), ", ".join(DISTANCES))
+    weights: str | None = option(None, optional(values.text), "the distance's: a folder, a file or hf://OWNER/NAME")
+
+
+@dataclass(frozen=True)
+class WorldEvalOptions:
+    """What to evaluate"""
+
+    checkpoint: str | None = option(None, choice("best", "latest"), "of a run: best or latest (default: best)")
+    seed: int = option(0, OPTIONS["seed"].parse, "seed of the samples")
+    temperature: float = option(0.5, real(0, 100, above=True), "of cool sampling")
+    top_k: int | None = option(None, optional(whole(1, 7)), "sample each digit from its k likeliest levels")
+    search: int | None = option(None, optional(whole(2, 1024)), "also search among this many futures")
+    video: str | None = option(None, values.path, "draw predictions into this .mp4, .webm or .gif file")
+    report: str | None = option(None, values.path, "write a page with the table and moving pictures")
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """Planning"""
+
+    population: int = option(64, whole(2, 2**16), "sequences of actions tried in each iteration")
+    iterations: int = option(3, whole(1, 1000), "of the cross-entropy method")
+    elites: int = option(8, whole(1, 2**16), "best sequences that the next iteration starts from")
+    noise: float = option(2, real(0, 4), "β of the coloured noise that varies the actions")
+    seed: int = option(0, OPTIONS["seed"].parse, "seed of the noise, and of the episodes")
+
+    def __post_init__(self) -> None:
+        if self.elites >= self.population:
+            raise InputError(f"elites ({self.elites}) must be fewer than the population ({self.population})")
+
+
+@dataclass(frozen=True)
+class ControlOptions:
+    """Acting"""
+
+    goal: tuple[str, ...] = option((), values.names, "a picture of the goal, or one for each camera")
+    episodes: int = option(1, whole(1, 10**6), "episodes to play")
+    steps: int = option(50, whole(1, 10**6), "steps of the model in an episode, at most")
+    horizon: int | None = option(None, whole(1, 1024), "steps to look ahead; twice the model's horizon if unset")
+    replan_every: int = option(2, whole(1, 1024), "steps between plans")
+    video: str | None = option(None, values.path, "film into this .mp4, .webm or .gif file")
+    env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
+
+
+@dataclass(frozen=True)
+class WorldDataOptions(DataOptions):
+    """Reading the data"""
+
+    state: tuple[str, ...] | None = option(None, keys, "vectors that the model also sees and predicts; none if unset")
+
+
+@dataclass(frozen=True)
+class Preset:
+    side: int | Size  # the longest that larger frames are shrunk to, or the size of all frames
+    clips: int  # for an evaluation
+    tuning_rate: float
+    options: Mapping[str, Any]
+
+    def size_for(self, size: Size) -> Size:
+        if not isinstance(self.side, int):
+            return self.side
+        scale = min(1, self.side / max(size))
+        return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+
+PRESETS = {
+    "tiny": Preset(64, 256, 1e-3, {}),
+    "small": Preset(
+        128,
+        256,
+        3e-4,
+        {"tokens": 3, "tokenizer_width": 192, "tokenizer_layers": 4, "width": 256, "layers": 8, "heads": 4}
+        | {"attend_every": 2, "batch_size": 16, "tokenizer_batch": 128, "learning_rate": 0.01},
+    ),
+    "base": Preset(
+        (256, 320),
+        64,
+        5e-5,
+        {"horizon": 7, "order": "sequential", "patch": 32, "tokens": 4, "tokenizer_width": 768, "tokenizer_layers": 4}
+        | {"width": 1152, "layers": 12, "heads": 18, "attend_every": 1, "key_pool": 1}
+        | {"batch_size": 4, "tokenizer_batch": 32, "accumulate": 8, "learning_rate": 0.003},
+    ),
+}
+
+
+def table_of(*groups: Any) -> dict[str, Option]:
+    return {name: entry for group in groups for name, entry in options_of(group).items()}
+
+
+def group_from(kind: type[Group], given: Mapping[str, Any]) -> Group:
+    """The group of those of the unparsed values that belong to it."""
+    names = options_of(kind)
+    return parse_group(kind, {name: value for name, value in given.items() if name in names})
+
+
+def parse_given(settings: Settings, table: Mapping[str, Option]) -> dict[str, Any]:
+    """Parsed now, so that an error names the flag. What is unset is left out."""
+    parsed = {name: parse_value(table[name].parse, value, origin) for name, (value, origin) in settings.items()}
+    return {name: value for name, value in parsed.items() if value is not None}
+
+
+def gather(groups: tuple[Any, ...], settings: Settings, file: Any = None) -> dict[str, Any]:
+    """The options of a file, and over them those of flags or keywords."""
+    table = table_of(*groups)
+    from_file = {} if file is None else given_values(read_config_file(file, table))
+    if {"minutes", "steps"} & settings.keys():
+        from_file = {name: value for name, value in from_file.items() if name not in ("minutes", "steps")}
+    return {name: value for name, value in from_file.items() if value is not None} | parse_given(settings, table)
+
+
+def flat(*groups: Any) -> dict[str, Any]:
+    return {entry.name: getattr(group, entry.name) for group in groups for entry in fields(group)}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """An amount of updates, or of seconds."""
+
+    total: float
+    is_steps: bool
+
+    @classmethod
+    def of(cls, job: JobOptions) -> Self:
+        return cls(60 * (job.minutes or 0), False) if job.steps is None else cls(job.steps, True)
+
+
+def with_budget(job: JobOptions, minutes: float) -> JobOptions:
+    if job.minutes is not None and job.steps is not None:
+        raise InputError("give minutes or steps, not both")
+    return replace(job, minutes=minutes) if job.minutes is job.steps is None else job
+
+
+TRAIN_GROUPS = (OutOptions, JobOptions, TrainOptions, ModelOptions, WorldDataOptions, JudgeOptions, MachineOptions)
+TUNE_GROUPS = (OutOptions, JobOptions, TuneOptions, WorldDataOptions, JudgeOptions, MachineOptions)
+EVAL_GROUPS = (WorldEvalOptions, JudgeOptions, WorldDataOptions, MachineOptions)
+PLAN_GROUPS = (ControlOptions, PlanOptions, MachineOptions)
+# What `resume` may change. None of it changes what an update computes, but for the precision.
+CHANGEABLE = table_of(MachineOptions, JudgeOptions) | {
+    name: entry for name, entry in options_of(JobOptions).items() if name != "seed"
+}

@@ -1,0 +1,1 @@
+"""The `gambol world` commands."""
