@@ -12,7 +12,7 @@ demo: .venv/.core  ## Train on MountainCarContinuous-v0 with pink noise, and ope
 	else echo "Open $(DEMO)/report.html in a browser."; fi
 
 test: .venv/.all  ## Run the tests
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 check: .venv/.all  ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from gambol.cli import main
 
 settings.register_profile(
     "gambol", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -40,3 +43,15 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("there is no folder `shared` of real data beside the repository")
     return folder
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Runs a command in this process, and returns its status and its output or its error."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        status, printed = main([str(argument) for argument in arguments]), capsys.readouterr()
+        return status, printed.err if status else json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return run

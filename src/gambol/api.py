@@ -189,7 +189,7 @@ def tune_world(
     quiet: bool = False,
     **options: Any,
 ) -> WorldModel:
-    """A copy of `world`, tuned with GRPO on its own data or on `data`. `options` are the flags of `gambol world tune`."""
+    """A copy of `world`, tuned with GRPO on its own data or on `data`. `options` are those of `world tune`."""
     given = _world_options(world_config.TUNE_GROUPS, options, config)
     folder, callbacks = _new_run(given), _callbacks(callback)
     return Tuning.new(world, _path(data), given, quiet).start(folder, callbacks, quiet)

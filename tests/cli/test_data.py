@@ -9,21 +9,8 @@ from formats import frames_of, write_npz, write_video
 from helpers import command, train
 from PIL import Image
 
-from gambol.cli import main
 from gambol.episodes import open_episodes
 from gambol.motion import MotionReward
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """Runs a command in this process, and returns its status and its output or its error."""
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*arguments):
-        status, printed = main([str(argument) for argument in arguments]), capsys.readouterr()
-        return status, printed.err if status else json.loads(printed.out) if "--json" in arguments else printed.out
-
-    return run
 
 
 def test_record_and_inspect_agree_for_an_env_and_for_a_run():

@@ -1,5 +1,6 @@
 """The commands that train and evaluate agents. Torch is imported only once they have been checked."""
 
+import os
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -28,14 +29,21 @@ def train(arguments: Namespace) -> Outcome:
     is_sweep = "" not in runs
     jobs = _jobs(from_file | flags if is_sweep else flags, is_sweep)
     with importing():
+        from gambol.envs.stored import WORLD_ENV
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs import train as train_job
         from gambol.jobs.plan import Custom
         from gambol.runs.folder import numbered_folder
+        from gambol.runs.saved import holds_saved
 
-    env, out = arguments.target, given.get("out")
+    env, out, name = arguments.target, given.get("out"), arguments.target
+    if holds_saved(env):
+        kwargs = {"model": os.path.abspath(values.path(env))}
+        for settings in runs.values():
+            settings["env_kwargs"] = Setting(kwargs | given_values(settings).get("env_kwargs", {}), "ENV")
+        env, name = WORLD_ENV, Path(kwargs["model"]).name
     kind = "sweep" if is_sweep else given.get("algo", OPTIONS["algo"].default)
-    with numbered_folder(env, kind) if out is None else nullcontext(_folder(out)) as folder:
+    with numbered_folder(name, kind) if out is None else nullcontext(_folder(out)) as folder:
         if not is_sweep:
             return _run_outcome(folder, train_job.train(env, runs[""], Custom(), folder, (), arguments.quiet).results)
         naming = sweep_job.create_sweep(env, runs, folder)

@@ -11,11 +11,12 @@ from gambol.envs.source import PYTHON, EnvSource, Wrapper, split_wrapper
 from gambol.envs.view import View
 from gambol.errors import InputError
 
+WORLD_ENV = "gambol.world:make_env"  # reads a checkpoint, and runs no code of a user's
 _WRAPPERS_THAT_WRITE = ("RecordVideo",)
 
 
 def env_needs_naming(name: str) -> bool:
-    return name.startswith(PYTHON) or split_name(name)[0] not in (None, *KNOWN_MODULES)
+    return name != WORLD_ENV and (name.startswith(PYTHON) or split_name(name)[0] not in (None, *KNOWN_MODULES))
 
 
 def wrappers_need_naming(wrappers: Sequence[str]) -> bool:

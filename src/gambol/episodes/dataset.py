@@ -80,6 +80,10 @@ class Episodes:
         flags = [column.dtype.kind != "f" for column in columns for _ in range(math.prod(column.shape))]
         return flags * self._reader.options.stride
 
+    def resize(self, size: Size) -> None:
+        """From now on, as if the data had been opened with this `size`."""
+        self._reader.resize(size)
+
     def __len__(self) -> int:
         return len(self._stored)
 

@@ -53,6 +53,9 @@ class Reader:
         height, width, _ = next(self._rgb(self._some[0], self.cameras[0], 1)).shape
         return height, width
 
+    def resize(self, size: Size) -> None:
+        self.size, self._has_resized = size, True
+
     @cached_property
     def actions_lead(self) -> str:
         """How to read as many actions as frames."""

@@ -12,6 +12,12 @@ from gambol.runs.folder import RunFolder
 POLICY_FILE, WORLD_FILE = "policy.safetensors", "world.safetensors"
 
 
+def holds_saved(name: str) -> bool:
+    """Whether a name that might be an env's is the path of a run or of a saved model."""
+    path = Path(os.path.expanduser(name))
+    return path.suffix == ".safetensors" or RunFolder(path).holds_run() or os.path.isfile(path / WORLD_FILE)
+
+
 def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None) -> tuple[Path, Checkpoint]:
     """Of a run, "latest" or "best"; if unset, an agent's latest and a world model's best."""
     source = Path(parse_value(values.path, path, "path"))

@@ -121,7 +121,6 @@ def _array(value: Any, name: str) -> np.ndarray:
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is no array: {error}") from None
     if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
-        raise InputError(
-            f"{name} must hold finite numbers, and holds {'NaN or infinity' if array.dtype.kind == 'f' else array.dtype}"
-        )
+        found = "NaN or infinity" if array.dtype.kind == "f" else array.dtype
+        raise InputError(f"{name} must hold finite numbers, and holds {found}")
     return array

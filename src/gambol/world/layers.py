@@ -18,36 +18,31 @@ class Linear(Dense):
 
 
 class Neighbours(nn.Module):
-    """A convolution over 3×3 cells."""
+    """A convolution of each feature over 3×3 cells."""
 
     gain = 1.0
 
-    def __init__(self, inputs: int, outputs: int, groups: int = 1) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(outputs, inputs // groups, 3, 3))
-        self.bias, self._groups = nn.Parameter(torch.zeros(outputs)), groups
+        self.weight, self.bias = nn.Parameter(torch.zeros(width, 1, 3, 3)), nn.Parameter(torch.zeros(width))
 
     def forward(self, cells: Tensor) -> Tensor:
         images = cells.flatten(0, -4).permute(0, 3, 1, 2)
-        mixed = functional.conv2d(images, self.weight, self.bias, padding=1, groups=self._groups)
+        mixed = functional.conv2d(images, self.weight, self.bias, padding=1, groups=len(self.bias))
         return mixed.permute(0, 2, 3, 1).unflatten(0, cells.shape[:-3])
 
 
 class FeedForward(nn.Module):
     """A residual MLP. If `local`, each feature first mixes with the same feature of the cells around."""
 
-    def __init__(self, width: int, local: bool = True, gated: bool = False) -> None:
+    def __init__(self, width: int, local: bool = True) -> None:
         super().__init__()
-        hidden, self._gated = 3 * width // 2 if gated else 2 * width, gated
-        self.norm, self.mix = nn.LayerNorm(width), Neighbours(width, width, groups=width) if local else None
-        self.up, self.down = Linear(width, hidden * (1 + gated)), Linear(hidden, width)
+        self.norm, self.mix = nn.LayerNorm(width), Neighbours(width) if local else None
+        self.up, self.down = Linear(width, 2 * width), Linear(2 * width, width)
 
     def forward(self, cells: Tensor) -> Tensor:
         normed = self.norm(cells)
         hidden = self.up(normed if self.mix is None else normed + self.mix(normed))
-        if self._gated:
-            gate, value = hidden.chunk(2, dim=-1)
-            return cells + self.down(gate.relu() * value)
         return cells + self.down(hidden.relu_())
 
 

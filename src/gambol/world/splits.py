@@ -26,7 +26,7 @@ def split_clips(clips: Clips, share: float, learnt: np.ndarray) -> Split:
     if len(spans) >= _LEAST_FOR_WHOLE_EPISODES:
         return Split(*(clips.within(_in_order(part)) for part in np.split(spans, [count, 2 * count])[::-1]))
     try:
-        share = max(share, 0.15)
+        share = max(share, 0.15 if len(spans) == 1 else 0.25)
         kept, test = clips.split(share) if len(spans) == 1 else (clips.within(spans[1:]), clips.within(spans[:1]))
         longest = int(np.argmax(kept.spans[:, 2] - kept.spans[:, 1]))
         start, validation = kept.within(kept.spans[[longest]]).split(share)
@@ -34,7 +34,8 @@ def split_clips(clips: Clips, share: float, learnt: np.ndarray) -> Split:
         raise InputError(
             f"the data is too short: {len(spans)} episodes, with {clips.spans[:, 2].sum():,} frames in all. Training, "
             f"validation and evaluation each need their own clips of {clips.length} frames: that takes "
-            f"{_LEAST_FOR_WHOLE_EPISODES} episodes, or one of {5 * clips.length} frames. Or lower --horizon or --stride."
+            f"{_LEAST_FOR_WHOLE_EPISODES} episodes, or one of {5 * clips.length} frames. "
+            "Or lower --horizon or --stride."
         ) from None
     return Split(clips.within(_in_order(np.r_[start.spans, np.delete(kept.spans, longest, 0)])), validation, test)
 

@@ -33,14 +33,11 @@ class Data(NamedTuple):
 
 def open_new(path: Path, given: Mapping[str, Any], preset: Preset, model: ModelOptions, quiet: bool) -> Data:
     options = group_from(WorldDataOptions, given)
-    source = open_source(path, options)
-    episodes = Episodes(path, source, options := replace(options, state=options.state or ()))
+    episodes = Episodes(path, open_source(path, options), replace(options, state=options.state or ()))
     if episodes.size is None:
         raise InputError(f"a world model needs frames, and {path} has none")
     options = replace(options, camera=tuple(episodes.cameras), state=tuple(episodes.state_names))
-    if options.size is None and (size := preset.size_for(episodes.size)) != episodes.size:
-        episodes = Episodes(path, source, replace(options, size=size))
-    assert episodes.size is not None
+    episodes.resize(options.size or preset.size_for(episodes.size))
     cell_grid(len(episodes.cameras), episodes.size, model.patch)  # refuses huge frames before they are cached
     return Data(episodes, replace(options, size=episodes.size), episodes.clips(CONTEXT + model.horizon, quiet=quiet))
 

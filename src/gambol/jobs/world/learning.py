@@ -111,14 +111,14 @@ class Learning:
         network, layout, job, done = self.network, self.network.layout, self.loop.job, self.loop.progress.steps
         budget = f"{job.minutes:g} minutes" if job.steps is None else f"{job.steps:,} steps"
         weights = sum(parameter.numel() for parameter in network.parameters())
-        tokens = int(np.prod(network.grid)) * network.options.tokens
+        tokens, horizon = int(np.prod(network.grid)) * network.options.tokens, network.options.horizon
         sees = [f"{', '.join(layout.cameras)} at {layout.size[0]}×{layout.size[1]}"]
         sees += [f"actions of {layout.actions.width} values" if layout.actions.width else "no actions"]
         sees += [f"a state of {layout.state_dim}"] * bool(layout.state_dim)
         train, validation, test = (f"{len(clips):,}" for clips in self.split)
         return {
             self.kind: f"{self.origin.data}, {budget}{f', resumed from step {done:,}' * bool(done)}, seed {job.seed}",
-            "model": f"{self.origin.preset}: {weights:,} weights, {tokens} tokens a frame, horizon {network.options.horizon}",
+            "model": f"{self.origin.preset}: {weights:,} weights, {tokens} tokens a frame, horizon {horizon}",
             "sees": "; ".join(sees),
             "clips": f"{train} to learn from, {validation} to validate on, {test} held out",
         } | ({} if folder is None else {"run": str(folder.path)})
