@@ -34,6 +34,8 @@ class Muon:
         by_shape: dict[torch.Size, list[Tensor]] = {}
         others = []
         for name, parameter in module.named_parameters():
+            if not parameter.requires_grad:
+                continue
             is_hidden = matrices and name.endswith("weight") and parameter.ndim == 2
             if is_hidden and min(parameter.shape) >= _LEAST_SIDE:
                 by_shape.setdefault(parameter.shape, []).append(parameter)

@@ -18,6 +18,7 @@ from gambol.world.sampling import MIDDLE, Sampler, log_likelihood
 _POINTERS = 4
 _LEVELS = 2 * MIDDLE + 1
 _IMPOSSIBLE = -1e4
+_COOLING = 100  # one number for the temperature has a far cleaner gradient than any weight, so it may move faster
 
 
 @dataclass
@@ -60,6 +61,7 @@ class Dynamics(nn.Module):
             self.layers.append(FeedForward(width))
         self.sequencer = _Sequencer(options, digits, grid[2]) if options.order == "sequential" else None
         self.norm, self.head = nn.LayerNorm(width), Linear(width, (_LEVELS + 3) * digits, 0.1)
+        self.coolness = nn.Parameter(torch.zeros(()), requires_grad=False)  # only tuning learns it
 
     def forward(self, digits_BTCRKD: Tensor, controls: Tensor) -> Tensor:
         """Log-probabilities (B, T, C, R, K, L, D) of the T frames after the context, each given those before it."""
@@ -137,7 +139,8 @@ class Dynamics(nn.Module):
         logits = torch.addcmul(
             free + _IMPOSSIBLE * (levels.abs() > fsq.reach(last)), 2 * stay + 2, (steps == 0).float()
         )
-        return torch.addcmul(logits, functional.softplus(2 * sharpness), (steps - 2 * move).square(), value=-0.5)
+        logits = torch.addcmul(logits, functional.softplus(2 * sharpness), (steps - 2 * move).square(), value=-0.5)
+        return logits * (_COOLING * self.coolness).exp()
 
 
 class _Sequencer(nn.Module):

@@ -55,7 +55,7 @@ class TuningStage(Stage):
     def __init__(self, network: Network, split: Split, options: TuneOptions, reward: ClipReward) -> None:
         assert options.learning_rate is not None
         self.reference = copy.deepcopy(network.dynamics).requires_grad_(False)
-        super().__init__(network, Muon(network.dynamics, matrices=True), options.learning_rate)
+        super().__init__(network, Muon(network.dynamics.requires_grad_(), matrices=True), options.learning_rate)
         self._split, self._options, self.reward = split, options, reward
 
     def calibrate(self) -> None:
