@@ -10,6 +10,7 @@ from gambol.config import world as world_config
 from gambol.config.data import RecordOptions
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
+from gambol.config.objects import is_cache
 from gambol.config.options import LAUNCH
 from gambol.config.resolve import Settings, given_values, parse_group, parse_settings, parse_value
 from gambol.config.sweeps import expand
@@ -114,9 +115,12 @@ def evaluate(
     wrappers: Sequence[Any] | None = None,
     video: PathLike | None = None,
     video_episodes: int | None = None,
+    distractors: Any = None,
+    distractor_count: int | None = None,
 ) -> dict[str, Any]:
     """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints."""
     given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "eval_step_limit": eval_step_limit}
+    given |= {"distractors": distractors, "distractor_count": distractor_count}
     options = EvalOptions.parse(given | {"env_kwargs": env_kwargs, "video": video, "video_episodes": video_episodes})
     agent = agent if isinstance(agent, Agent) else load_agent(agent)
     evaluator = Evaluator(agent, env, options, None if wrappers is None else _listed(wrappers))
@@ -175,9 +179,12 @@ def train_world(
     `options` are the flags of `gambol world train`, such as `minutes=15` or `out="runs/world"`. Without `out` no run
     is written. A `callback` sees each update's metrics, and ends the present stage by returning False.
     """
-    given = _world_options(world_config.TRAIN_GROUPS, options, config)
+    cache = options["objects"] if is_cache(options.get("objects")) else None
+    given = _world_options(world_config.TRAIN_GROUPS, options | ({} if cache is None else {"objects": CUSTOM}), config)
     folder, callbacks = _new_run(given), _callbacks(callback)
-    return Training.new(Path(parse_value(values.path, data, "data")), given, quiet).start(folder, callbacks, quiet)
+    return Training.new(Path(parse_value(values.path, data, "data")), given, quiet, cache).start(
+        folder, callbacks, quiet
+    )
 
 
 def tune_world(
@@ -230,6 +237,8 @@ def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:
     for name, field in (("noise", "noise"), ("prior", "kernel")):
         if not isinstance(options.get(name), str | None):
             objects[field], options[name] = options[name], CUSTOM
+    if is_cache(options.get("objects")):
+        objects["objects"], options["objects"] = options["objects"], CUSTOM
     wrappers = _listed(options.get("wrappers", ()))
     if any(callable(wrapper) for wrapper in wrappers):
         objects["wrappers"] = wrappers

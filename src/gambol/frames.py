@@ -24,11 +24,15 @@ def resize(frame: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BOX))
 
 
+def is_video_name(path: Path) -> bool:
+    return path.suffix.lower() in _FORMATS
+
+
 class VideoWriter:
     """Encodes frames as they come. The file appears only when it is whole."""
 
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() not in _FORMATS or path.is_dir():
+        if not is_video_name(path) or path.is_dir():
             raise InputError(f"{path}: a video's name ends in {', '.join(_FORMATS)}")
         self._av = import_extra("av", "video", "writing a video")
         self._path, self._frames = path, 0

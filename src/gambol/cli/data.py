@@ -4,12 +4,9 @@ import os
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
-from gambol.cli.outcome import Outcome, columns, given_flags, importing, parse_path, table
+from gambol.cli.outcome import Outcome, columns, given_flags, group_of, importing, parse_path, table
 from gambol.config.data import DataOptions, InspectOptions, RecordOptions, ScoreOptions
-from gambol.config.declare import options_of
-from gambol.config.resolve import Settings, parse_group
 from gambol.errors import InputError
 from gambol.report.display import number
 
@@ -18,7 +15,7 @@ _SCORE_COLUMNS = ("reward", "mae", "roi_mae", "delta_loss", "perceptual", "psnr"
 
 def record(arguments: Namespace) -> Outcome:
     given, target = given_flags(arguments), arguments.target
-    options = _group(RecordOptions, given)
+    options = group_of(RecordOptions, given)
     wrappers = given["wrappers"].value if "wrappers" in given else None
     is_run = os.path.exists(os.path.expanduser(target))
     if not is_run and (arguments.env or arguments.checkpoint):
@@ -43,7 +40,7 @@ def record(arguments: Namespace) -> Outcome:
 
 def inspect(arguments: Namespace) -> Outcome:
     given = given_flags(arguments)
-    reading, options = _group(DataOptions, given), _group(InspectOptions, given)
+    reading, options = group_of(DataOptions, given), group_of(InspectOptions, given)
     from gambol.jobs import inspect as job
 
     found = job.inspect(parse_path(arguments.target), reading, options, arguments.quiet)
@@ -64,7 +61,7 @@ def inspect(arguments: Namespace) -> Outcome:
 
 def score(arguments: Namespace) -> Outcome:
     given = given_flags(arguments)
-    reading, options = _group(DataOptions, given), _group(ScoreOptions, given)
+    reading, options = group_of(DataOptions, given), group_of(ScoreOptions, given)
     with importing():
         from gambol.jobs import score as job
 
@@ -82,11 +79,6 @@ def score(arguments: Namespace) -> Outcome:
         f"{results['roi_fallback']:.0%} of the frames hardly move, and count whole."
     )
     return Outcome(results, "\n".join(lines + [f"The regions are drawn in {options.video}"] * bool(options.video)))
-
-
-def _group(kind: Any, given: Settings) -> Any:
-    names = options_of(kind)
-    return parse_group(kind, {name: setting.value for name, setting in given.items() if name in names})
 
 
 def _values(count: int | None) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gambol.config import values
-from gambol.config.resolve import Setting, Settings, parse_value
+from gambol.config.declare import options_of
+from gambol.config.resolve import Setting, Settings, parse_group, parse_value
 from gambol.errors import GambolError, InputError
 
 
@@ -37,6 +38,11 @@ def given_flags(arguments: Namespace) -> Settings:
             raise InputError(f"{flag}: {name} is given twice")
         given[name] = Setting(given[name].value + value if name in given else value, flag)
     return given
+
+
+def group_of(kind: Any, given: Settings) -> Any:
+    names = options_of(kind)
+    return parse_group(kind, {name: setting.value for name, setting in given.items() if name in names})
 
 
 def table(lines: dict[str, str]) -> str:

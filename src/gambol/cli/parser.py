@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from gambol.config import data, presets, values, world
+from gambol.config import data, objects, presets, values, world
 from gambol.config.declare import Option, options_of
 from gambol.config.evaluation import EvalOptions
 from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions
@@ -112,6 +112,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     _add_options(evaluate, options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device")})
     _add_data_commands(commands)
     _add_world_commands(commands)
+    _add_object_commands(commands)
     return main, dict(commands.choices)
 
 
@@ -145,6 +146,14 @@ def _add_world_commands(commands: Any) -> None:
     groups = (world.TRAIN_GROUPS, world.TUNE_GROUPS, world.EVAL_GROUPS, world.PLAN_GROUPS)
     for parser, own in zip((train, tune, evaluate, plan), groups, strict=True):
         _add_groups(parser, *own)
+
+
+def _add_object_commands(commands: Any) -> None:
+    within = _group(commands, "objects", "Mine moving objects from video, and paste them into other scenes.")
+    mine = _command(within, "objects mine", "DATA", _DATA_HELP, "Cut out what moves, into a file of objects.")
+    _add_groups(mine, objects.MineOptions, objects.MiningOptions, data.DataOptions)
+    paste = _command(within, "objects paste", "DATA", _DATA_HELP, "Let objects glide across episodes.")
+    _add_groups(paste, objects.PasteOptions, data.DataOptions)
 
 
 def _group(commands: Any, name: str, summary: str) -> Any:

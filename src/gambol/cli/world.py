@@ -96,6 +96,8 @@ def _new_folder(out: str | None, name: str, suffix: str) -> AbstractContextManag
 
 def _outcome(results: dict[str, Any], **files: Any) -> Outcome:
     lines = {"clips": f"{results['clips']:,}, held out"}
+    if outside := results.get("outside_distractors"):
+        lines["MAE outside the distractors"] = f"{outside['mae']:.5f}, and {outside['clean_mae']:.5f} without them"
     lines |= {"steps": f"{results['steps']:,} in {results['seconds']:,.0f} s"} if "steps" in results else {}
     return Outcome(
         results, f"{columns(world_table(results))}\n\n{table(lines | {k: str(v) for k, v in files.items()})}"

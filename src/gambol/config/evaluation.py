@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from gambol.config import values
 from gambol.config.declare import option
+from gambol.config.objects import DistractorOptions
 from gambol.config.options import OPTIONS
 from gambol.config.resolve import parse_group
 from gambol.config.values import optional, switch, whole
@@ -13,7 +14,7 @@ from gambol.errors import InputError
 
 
 @dataclass(frozen=True)
-class EvalOptions:
+class EvalOptions(DistractorOptions):
     episodes: int = option(10, whole(1, 10**6), "episodes to play")
     seed: int = option(0, OPTIONS["seed"].parse, "episode i starts from this seed plus i")
     stochastic: bool = option(False, switch, "sample actions with the noise of training")
@@ -27,4 +28,5 @@ class EvalOptions:
         """None stands for an option that was not given."""
         if given.get("video_episodes") is not None and given.get("video") is None:
             raise InputError("video_episodes has no effect without a video")
+        DistractorOptions.check(given)
         return parse_group(cls, given)

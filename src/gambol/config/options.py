@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from gambol.config import values
 from gambol.config.declare import option, options_of
+from gambol.config.objects import ObjectOptions
 from gambol.config.signals import added
 from gambol.config.signals import signals as signal_specs
 from gambol.config.values import automatic, choice, optional, real, switch, whole
@@ -122,6 +123,7 @@ class LearnOptions:
     use_critic: bool = option(True, switch, "learn a value function", "a2c")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
     clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
+    consistency: float = option(1.0, real(0), "weight of acting on pasted frames as on clean ones", "objects")
     action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
 
 
@@ -164,6 +166,7 @@ class Config:
     explore: ExploreOptions
     net: NetOptions
     rewards: RewardOptions
+    objects: ObjectOptions
     learn: LearnOptions
     watch: WatchOptions
 

@@ -45,6 +45,7 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "cnn": (lambda config, task: task.images and config.net.cnn, "needs an image that is read with convolutions"),
     "memory": (lambda config, _: config.net.memory is not None, "has no effect without --memory"),
     "signals": (lambda config, _: bool(added(config.rewards.signals)), "has no effect without --signals"),
+    "objects": (lambda config, _: config.objects.objects is not None, "has no effect without --objects"),
     "full": (lambda config, _: config.explore.std.endswith("FULL"), "needs the std head FULL or CONT_FULL"),
 }
 

@@ -8,9 +8,10 @@ from gambol.config import values
 from gambol.config.data import DISTANCES, DataOptions, Size, keys
 from gambol.config.declare import Option, option, options_of
 from gambol.config.files import read_config_file
+from gambol.config.objects import DistractorOptions, ObjectOptions
 from gambol.config.options import LAUNCH, MAX_STEPS, OPTIONS
 from gambol.config.resolve import Settings, given_values, parse_group, parse_value
-from gambol.config.values import automatic, choice, optional, real, whole
+from gambol.config.values import automatic, choice, optional, real, switch, whole
 from gambol.errors import InputError
 
 CONTEXT = 2  # frames
@@ -97,6 +98,9 @@ class TuneOptions:
     credit: str = option("rollout", choice("rollout", "cell"), "one advantage for a rollout, or one for each cell")
     alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
     beta: float = option(0.25, real(0), "weight of the loss in the change between frames")
+    keep_motion: bool = option(
+        False, switch, "pay for motion as far as it takes to keep the untuned model's share of it"
+    )
     group: int = option(16, whole(2, 1024), "rollouts of each clip")
     batch_size: int = option(2, whole(1, 2**12), "clips for each update")
     epochs: int = option(1, whole(1, 64), "steps of the optimiser on each batch of rollouts")
@@ -244,9 +248,18 @@ def with_budget(job: JobOptions, minutes: float) -> JobOptions:
     return replace(job, minutes=minutes) if job.minutes is job.steps is None else job
 
 
-TRAIN_GROUPS = (OutOptions, JobOptions, TrainOptions, ModelOptions, WorldDataOptions, JudgeOptions, MachineOptions)
+TRAIN_GROUPS = (
+    OutOptions,
+    JobOptions,
+    TrainOptions,
+    ModelOptions,
+    WorldDataOptions,
+    ObjectOptions,
+    JudgeOptions,
+    MachineOptions,
+)
 TUNE_GROUPS = (OutOptions, JobOptions, TuneOptions, WorldDataOptions, JudgeOptions, MachineOptions)
-EVAL_GROUPS = (WorldEvalOptions, JudgeOptions, WorldDataOptions, MachineOptions)
+EVAL_GROUPS = (WorldEvalOptions, JudgeOptions, DistractorOptions, WorldDataOptions, MachineOptions)
 PLAN_GROUPS = (ControlOptions, PlanOptions, MachineOptions)
 # What `resume` may change. None of it changes what an update computes, but for the precision.
 CHANGEABLE = table_of(MachineOptions, JudgeOptions) | {

@@ -45,6 +45,10 @@ def draw_sheet(data: Episodes, path: Path) -> None:
         for column, (label, tile) in enumerate(tiles):
             ImageDraw.Draw(sheet).text((_GAP + column * width, _GAP + row * height), label, "#e5e7eb", font_size=11)
             sheet.paste(Image.fromarray(tile), (_GAP + column * width, _GAP + _LABEL + row * height))
+    save_sheet(sheet, path)
+
+
+def save_sheet(sheet: Image.Image, path: Path) -> None:
     sheet.save(content := io.BytesIO(), _FORMATS[path.suffix.lower()], quality=90)
     write_atomically(path, content.getvalue())
 

@@ -38,19 +38,20 @@ class _Track:
 
 
 class Recording:
-    """`description` goes into every file, so that each can be understood alone."""
+    """`description` goes into every file, so that each can be understood alone. Without it they are plain npz."""
 
-    def __init__(self, folder: Path, description: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, description: Mapping[str, Any] | None) -> None:
         self.folder, self.episodes = folder, 0
-        self._description = json.dumps({"format_version": RECORDING_VERSION, "gambol": __version__, **description})
+        versions = {"format_version": RECORDING_VERSION, "gambol": __version__}
+        self._description = None if description is None else json.dumps({**versions, **description})
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """If no episode is written, nothing is left behind."""
+    def claimed(self, alone: bool = True) -> Iterator[None]:
+        """If no episode is written, nothing is left behind. Unless `alone`, the folder may hold other files."""
         new_folders = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         lock = self.folder / ".lock"
-        if self.folder.is_dir() and any(self.folder.glob("[!.]*")):
-            raise InputError(f"{self.folder} is not empty; record into a new folder")
+        if alone and self.folder.is_dir() and any(self.folder.glob("[!.]*")):
+            raise InputError(f"{self.folder} is not empty; write into a new folder")
         with sole_writer(lock, "a recording"):
             try:
                 yield
@@ -61,9 +62,9 @@ class Recording:
                         folder.rmdir()
 
     @contextmanager
-    def episode(self, seed: int) -> Iterator[Any]:
+    def episode(self, seed: int | None, file_name: str | None = None) -> Iterator[Any]:
         """Gives a function that adds a row to each of some named arrays. After an exception nothing is kept."""
-        path, tracks = self.folder / f"episode_{self.episodes:06d}.npz", dict[str, _Track]()
+        path, tracks = self.folder / (file_name or f"episode_{self.episodes:06d}.npz"), dict[str, _Track]()
         with ExitStack() as spools:
 
             def add(rows: Mapping[str, np.ndarray]) -> None:
@@ -80,6 +81,7 @@ class Recording:
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         track.save(member)
                 for name, value in (("seed", seed), (DESCRIPTION, self._description)):
-                    with archive.open(f"{name}.npy", "w") as member:
-                        np.lib.format.write_array(member, np.array(value), allow_pickle=False)
+                    if value is not None:
+                        with archive.open(f"{name}.npy", "w") as member:
+                            np.lib.format.write_array(member, np.array(value), allow_pickle=False)
         self.episodes += 1

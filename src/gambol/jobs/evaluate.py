@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,14 @@ class Evaluator:
     def __init__(self, agent: Agent, env: Any, options: EvalOptions, wrappers: Sequence[Wrapper] | None) -> None:
         self._agent, self._options = agent, options
         self._source = stored_source(agent._env_name, agent._config.env, env, options.env_kwargs, wrappers)
+        if options.distractors is not None:
+            from gambol.objects import PasteObjects
+            from gambol.objects.cache import as_cache
+            from gambol.objects.observations import find_cameras
+
+            find_cameras(agent.observation_space)
+            paste = partial(PasteObjects, objects=as_cache(options.distractors), count=options.distractor_count)
+            self._source = replace(self._source, wrappers=[*self._source.wrappers, paste])
         self._video = None if options.video is None else VideoWriter(Path(options.video))
         self._supply = EnvSupply(self._source, min(options.episodes, 10))
         try:

@@ -48,6 +48,7 @@ class Custom:
     kernel: Any = None
     wrappers: Sequence[Wrapper] | None = None
     signals: Sequence[Any] = ()
+    objects: Any = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ class Plan:
         spec = self.config.explore.noise if self.custom.noise is None else self.custom.noise
         return make_noise(spec, (envs, policy.actions.outputs), derive_seed(self.config.run.seed, purpose))
 
+    def make_objects(self, policy: Policy, signals: Sequence[Any], stored: Any) -> Any:
+        """A `TrainingObjects`, or None."""
+        if self.config.objects.objects is None:
+            return None
+        from gambol.jobs.training_objects import TrainingObjects
+
+        return TrainingObjects(self.config, policy, signals, self.custom.objects, stored)
+
     def check(self) -> None:
         """Refuse whatever building the run would refuse."""
         config, policy = self.config, self.make_first_policy()
@@ -95,6 +104,7 @@ class Plan:
         check_backend(config.run.backend, policy.to(checked_device(config.run.device)))
         self.make_noise(config.env.envs, policy, "noise")
         make_signals(config, self.supply, self.custom.signals)
+        self.make_objects(policy, (), None)
 
 
 def make_plan(env: Any, settings: Settings, custom: Custom) -> Plan:

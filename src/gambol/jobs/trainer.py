@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +16,7 @@ from gambol.jobs.signals import make_signals
 from gambol.learn.backend import choose_backend
 from gambol.learn.collector import Collector, check_rollout_size
 from gambol.learn.learner import Learner
+from gambol.learn.reference import ReferenceBackend
 from gambol.learn.rewards import Rewards
 from gambol.learn.statistics import TrainingStatistics
 from gambol.nets.adam import FlatAdam
@@ -39,6 +40,7 @@ class Trainer:
             self._resources.enter_context(closing(plan.supply))
             self._resources.enter_context(torch_threads(self.config.run.threads))
             self._build(plan.make_first_policy() if stored is None else self._stored_policy(*stored))
+            self._add_objects(stored)
             if stored is None:
                 self._collector.start(self._env_seeds())
             else:
@@ -63,7 +65,9 @@ class Trainer:
         self.seconds["env"] += self._collector.env_seconds
         self.step, self.updates = self.step + rollout.steps, self.updates + 1
         with self.timing("learn"):
-            metrics = self._learner.learn(rollout, remaining)
+            if self._objects is not None:
+                self._objects.mine(rollout, self.updates)
+            metrics = self._learner.learn(rollout, remaining) | (self._objects.metrics() if self._objects else {})
         with self.timing("log"):
             return self.statistics.add(rollout, self.step) | metrics
 
@@ -93,7 +97,7 @@ class Trainer:
             "collector": self._collector.state_dict(),
             "statistics": self.statistics.state_dict(),
             "progress": {"updates": self.updates, "seconds": self.seconds},
-        }
+        } | ({"objects": self._objects.state_dict()} if self._objects else {})
 
     def _build(self, policy: Policy) -> None:
         run, envs, learn = self.config.run, self.config.env.envs, self.config.learn
@@ -111,6 +115,15 @@ class Trainer:
         rewards = Rewards(policy, learn, envs, self.signals, strength, fade)
         self._learner = Learner(policy, adam, self.backend, rewards, run.algo, learn, derive_seed(run.seed, "order"))
         self.statistics = TrainingStatistics(policy.actions.width)
+
+    def _add_objects(self, stored: tuple[Path, Checkpoint] | None) -> None:
+        with nullcontext() if stored is None else expecting_contents(stored[0]):
+            self._objects = self.plan.make_objects(
+                self.policy, self.signals, stored and stored[1].components.get("objects")
+            )
+        if self._objects is not None:
+            assert isinstance(self.backend, ReferenceBackend)  # the kernels take no images
+            self.backend.regularizer = self._objects.consistency
 
     def _stored_policy(self, path: Path, checkpoint: Checkpoint) -> Policy:
         stored, supply = rebuild_policy(checkpoint, path), self.plan.supply

@@ -1,6 +1,8 @@
 """The reference path: acting, advantages and the update in plain torch, for any policy on any device."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from gambol.spaces.observations import Observations
 class ReferenceBackend:
     name = "torch"
     advantages = staticmethod(gae)
+    regularizer: Callable[[Any, Tensor], Tensor] | None = None  # a mean loss, from a minibatch's inputs and features
 
     def __init__(self, policy: Policy, adam: FlatAdam) -> None:
         self._policy, self._adam, self._device = policy, adam, policy.device
@@ -32,6 +35,9 @@ class ReferenceBackend:
         log_probs, entropies = self._policy.log_prob_and_entropy(features, batch.actions)
         loss = ppo_loss if objective.is_ppo else a2c_loss
         terms = loss(log_probs, entropies, self._policy.values(features), batch, objective)
+        if self.regularizer is not None:
+            more = self.regularizer(batch.inputs, features) * (1 if objective.is_ppo else len(features))
+            terms = terms._replace(loss=terms.loss + more)
         return self._adam.gradient(terms.loss), terms
 
     def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:

@@ -36,6 +36,7 @@ DIAGNOSTICS = {
     "Value loss": {"train/value_loss": ""},
     "Explained variance": {"train/explained_variance": ""},
     "Approximate KL": {"train/approx_kl": ""},
+    "Consistency loss on pasted frames": {"train/consistency_loss": ""},
     "Gradient norm": {"train/grad_norm": ""},
 }
 

@@ -1,5 +1,7 @@
 """Curiosity (Pathak et al. 2017), with the networks and the loss that Unity ML-Agents gives it."""
 
+from collections.abc import Callable, Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,6 +13,7 @@ from gambol.signals.steps import Steps
 from gambol.spaces.actions import ActionLayout
 
 HEAD_WIDTH = 256
+_CONSISTENCY = 1.0
 
 
 def inverse_errors(predictions: Tensor, actions: Tensor, layout: ActionLayout) -> Tensor:
@@ -30,7 +33,12 @@ def one_hot_actions(actions: Tensor, layout: ActionLayout) -> Tensor:
 
 
 class Curiosity(LearnedSignal):
-    """Rewards e = ½‖f(φ(o), a) − φ(o′)‖², the error of a forward model in an encoding that predicts the action."""
+    """Rewards e = ½‖f(φ(o), a) − φ(o′)‖², the error of a forward model in an encoding that predicts the action.
+
+    With `augment`, a function that changes a batch of named observations, φ also learns to ignore those changes.
+    """
+
+    augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         self._encoder = Encoder(self._observations, self._options.encoding_size, self._options.normalize_obs, "bounds")
@@ -52,7 +60,11 @@ class Curiosity(LearnedSignal):
         predictions = self._inverse.forward(torch.cat([now, then], dim=1))[1]
         inverse = inverse_errors(predictions, steps.actions, self._actions).mean()
         parts = {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
-        return 10 * (0.2 * forward + 0.8 * inverse), parts
+        loss = 0.2 * forward + 0.8 * inverse
+        if self.augment is not None and (changed := self.augment(steps.observations)) is not None:
+            consistency = (self._encoder.forward(changed) - now.detach()).square().sum(dim=1).mean() / 2
+            loss, parts["Losses/Curiosity Consistency Loss"] = loss + _CONSISTENCY * consistency, consistency
+        return 10 * loss, parts
 
     def _update_moments(self, steps: Steps) -> None:
         self._encoder.update_moments(steps.observations)

@@ -18,7 +18,7 @@ from gambol.world.sampling import MIDDLE, Sampler, log_likelihood
 _POINTERS = 4
 _LEVELS = 2 * MIDDLE + 1
 _IMPOSSIBLE = -1e4
-_COOLING = 100  # one number for the temperature has a far cleaner gradient than any weight, so it may move faster
+_KNOB_SPEED = 100  # a number that acts on every digit has a far cleaner gradient than any weight, so it may move faster
 
 
 @dataclass
@@ -61,7 +61,8 @@ class Dynamics(nn.Module):
             self.layers.append(FeedForward(width))
         self.sequencer = _Sequencer(options, digits, grid[2]) if options.order == "sequential" else None
         self.norm, self.head = nn.LayerNorm(width), Linear(width, (_LEVELS + 3) * digits, 0.1)
-        self.coolness = nn.Parameter(torch.zeros(()), requires_grad=False)  # only tuning learns it
+        # Only tuning learns these: how cool the logits are, and how much less a digit stays.
+        self.knobs = nn.Parameter(torch.zeros(2), requires_grad=False)
 
     def forward(self, digits_BTCRKD: Tensor, controls: Tensor) -> Tensor:
         """Log-probabilities (B, T, C, R, K, L, D) of the T frames after the context, each given those before it."""
@@ -135,12 +136,12 @@ class Dynamics(nn.Module):
         outputs = self.head(self.norm(hidden)).float().unflatten(-1, (_LEVELS + 3, -1))
         free, stay, sharpness, move = outputs.split([_LEVELS, 1, 1, 1], dim=-2)
         levels = torch.arange(-MIDDLE, MIDDLE + 1, device=last.device, dtype=last.dtype)[:, None]
-        steps = levels - last.unsqueeze(-2)
+        steps, (coolness, unrest) = levels - last.unsqueeze(-2), _KNOB_SPEED * self.knobs
         logits = torch.addcmul(
-            free + _IMPOSSIBLE * (levels.abs() > fsq.reach(last)), 2 * stay + 2, (steps == 0).float()
+            free + _IMPOSSIBLE * (levels.abs() > fsq.reach(last)), 2 * stay + 2 - unrest, (steps == 0).float()
         )
         logits = torch.addcmul(logits, functional.softplus(2 * sharpness), (steps - 2 * move).square(), value=-0.5)
-        return logits * (_COOLING * self.coolness).exp()
+        return logits * coolness.exp()
 
 
 class _Sequencer(nn.Module):

@@ -12,7 +12,7 @@ from gambol.episodes import ClipBatch
 from gambol.nets.muon import Muon
 from gambol.world.dynamics import Dynamics
 from gambol.world.network import Network
-from gambol.world.rewards import ClipReward
+from gambol.world.rewards import ClipReward, changes_of
 from gambol.world.rollout import Imagined, imagine
 from gambol.world.sampling import Sampler, log_likelihood
 from gambol.world.splits import Split
@@ -20,6 +20,7 @@ from gambol.world.stages import Metrics, Stage, add_to, batches
 
 _LOGGED = ("mae", "perceptual", "global_loss", "roi_mae", "roi_perceptual", "roi_loss", "delta_loss", "roi_area")
 _CALIBRATION_CLIPS = 64
+_PRICE_RATE, _HIGHEST_PRICE = 0.1, 3.0
 
 
 def group_advantages(rewards: Tensor) -> Tensor:
@@ -57,12 +58,22 @@ class TuningStage(Stage):
         self.reference = copy.deepcopy(network.dynamics).requires_grad_(False)
         super().__init__(network, Muon(network.dynamics.requires_grad_(), matrices=True), options.learning_rate)
         self._split, self._options, self.reward = split, options, reward
+        # The true motion of a typical clip, the share of it to keep, and what is now paid for motion.
+        self.motion = {"typical": 1.0, "share": 0.0, "price": 0.0}
 
     def calibrate(self) -> None:
         """On the untuned model's samples of training clips."""
         sampler, size = Sampler(1, None, torch.Generator().manual_seed(0)), self.network.clips_at_once
         clips = batches(self._split.train, min(_CALIBRATION_CLIPS, 4 * size), size)
-        self.reward.motion.calibrate(self._score(batch, self._imagine(batch, sampler, 1))[1] for batch, _ in clips)
+        parts, motions = [], []
+        for batch, _ in clips:
+            futures = self._imagine(batch, sampler, 1)
+            parts.append(self._score(batch, futures)[1])
+            motions.append([each.mean().item() for each in self._motions(batch, futures)])
+        self.reward.motion.calibrate(parts)
+        predicted, true = np.mean(motions, axis=0).tolist()
+        if true and self._options.keep_motion:
+            self.motion |= {"typical": true, "share": min(1, predicted / true)}
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
         options, totals = self._options, Metrics()
@@ -100,9 +111,15 @@ class TuningStage(Stage):
         futures, past = self._imagine(batch, sampler, group), network.past_of(batch)
         rewards, parts = self._score(batch, futures)
         add_to(totals, {"reward": rewards, "reward_std": rewards.std(dim=1)} | _logged(parts), 1)
+        predicted, true = self._motions(batch, futures)
+        lack = (self.motion["share"] * true.mean() - predicted.mean()).item() / self.motion["typical"]
+        price = self.motion["price"] = min(max(self.motion["price"] + _PRICE_RATE * lack, 0), _HIGHEST_PRICE)
+        totals |= {"motion": predicted.mean().item(), "true_motion": true.mean().item(), "motion_price": price}
+        if price:
+            rewards = rewards + price * self.reward.motion.scales[0] / self.reward.motion.scales[2] * predicted
         advantages = group_advantages(rewards).view(-1, 1, 1, 1, 1, 1)
         if self._options.credit == "cell":
-            cells = self.reward.by_cell(futures.frames.unflatten(0, (-1, group)), network.frames_of(batch))
+            cells = self.reward.by_cell(futures.frames.unflatten(0, (-1, group)), network.frames_of(batch), price)
             cells -= cells.mean(dim=1, keepdim=True)
             spread = cells.square().flatten(1).mean(dim=1).sqrt().view(-1, 1, 1, 1, 1, 1)
             advantages = (cells / spread.clamp(min=1e-8)).flatten(0, 1)[..., None]
@@ -116,6 +133,13 @@ class TuningStage(Stage):
 
     def _score(self, batch: ClipBatch, futures: Imagined) -> tuple[Tensor, dict[str, Tensor]]:
         return self.reward(futures.frames.unflatten(0, (len(batch.starts), -1)), self.network.frames_of(batch))
+
+    def _motions(self, batch: ClipBatch, futures: Imagined) -> tuple[Tensor, Tensor]:
+        """The mean change of a pixel in each future (B, N), and in the truth (B, 1)."""
+        frames = self.network.frames_of(batch)
+        films = futures.frames.unflatten(0, (len(frames), -1)), frames[:, None, CONTEXT:]
+        predicted, true = (changes_of(film, frames).flatten(2).mean(dim=2) for film in films)
+        return predicted, true
 
     def _likelihoods(self, dynamics: Dynamics, rollouts: _Rollouts) -> tuple[Tensor, Tensor]:
         with self.network.autocast():

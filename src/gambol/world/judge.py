@@ -11,6 +11,7 @@ from gambol.config.world import CONTEXT, JudgeOptions
 from gambol.episodes import ClipBatch, Clips
 from gambol.motion import MotionReward, make_distance, motion_regions
 from gambol.motion.reward import psnr
+from gambol.objects.gliding import Distractors, cover, draw
 from gambol.world.network import Network
 from gambol.world.rollout import imagine
 from gambol.world.sampling import Sampler
@@ -48,9 +49,15 @@ def components(reward: MotionReward, futures: Tensor, frames: Tensor) -> dict[st
 
 
 class Judge:
-    """Its reward has the published weights and scales of 1, so that figures of different runs can be compared."""
+    """Its reward has the published weights and scales of 1, so that figures of different runs can be compared.
 
-    def __init__(self, network: Network, clips: Clips, options: JudgeOptions) -> None:
+    `distractors` are pasted on each context. The truth stays clean.
+    """
+
+    def __init__(
+        self, network: Network, clips: Clips, options: JudgeOptions, distractors: Distractors | None = None
+    ) -> None:
+        self._distractors = distractors
         assert options.clips is not None
         self._network, self._clips, self.numbers = network, clips, spread_evenly(clips, options.clips)
         self.least_motion = least_motion(clips)
@@ -98,6 +105,7 @@ class Judge:
         for part in (slice(start, start + size) for start in range(0, len(self.numbers), size)):
             batch, other = self._clips.take(self.numbers[part]), self._clips.take(others[part])
             frames = self._network.frames_of(batch)
+            self._distract(batch)
             futures = {name: future for predict in rows for name, future in predict(batch, other).items()}
             figures = self._figures(torch.stack(list(futures.values()), dim=1), frames)
             for at, name in enumerate(futures):
@@ -118,14 +126,47 @@ class Judge:
         ]
         ranks = np.unique(np.linspace(0.05, 0.5, count) * (len(motion) - 1) // 1).astype(int)
         batch = self._clips.take(self.numbers[np.argsort(motion)[::-1][ranks]])
-        frames, futures = self._network.frames_of(batch), self.sampling("", Sampler())(batch, batch)[""]
-        found = []
+        frames, found = self._network.frames_of(batch), []
+        self._distract(batch)
+        futures = torch.cat([self._network.past_of(batch).frames, self._greedy(batch)], dim=1)
         for truth, future in zip(frames, futures, strict=True):
             regions = [motion_regions(film[1:], film[0], min_motion=self.least_motion) for film in truth.unbind(dim=1)]
             masks = torch.cat([each.masks & ~each.fallback[:, None, None, None] for each in regions], dim=1)
             masks = torch.cat([torch.zeros_like(masks[:CONTEXT]), masks[CONTEXT - 1 :]]).cpu().numpy()
-            found.append(Example(to_pixels(truth), to_pixels(torch.cat([truth[:CONTEXT], future])), masks))
+            found.append(Example(to_pixels(truth), to_pixels(future), masks))
         return found
+
+    @torch.no_grad()
+    def outside_distractors(self) -> Metrics:
+        """The greedy MAE with and without distractors, on the pixels that they would not have touched so far."""
+        sums, size = np.zeros(4), self._network.clips_at_once
+        for start in range(0, len(self.numbers), size):
+            batch = self._clips.take(self.numbers[start : start + size])
+            truth, clean = self._network.frames_of(batch, slice(CONTEXT, None)), self._greedy(batch)
+            covered = torch.from_numpy(self._distract(batch)).to(truth.device)
+            outside = ~(covered[:, CONTEXT:] | covered[:, :CONTEXT].any(dim=1, keepdim=True))
+            errors = [
+                (future - truth).abs_().mean(dim=-3)[outside].sum().item() for future in (clean, self._greedy(batch))
+            ]
+            sums += [*errors, outside.sum().item(), outside.numel()]
+        clean_mae, mae = (sums[:2] / max(sums[2], 1)).tolist()
+        return {"clean_mae": clean_mae, "mae": mae, "growth": mae - clean_mae, "area": float(sums[2] / sums[3])}
+
+    def _greedy(self, batch: ClipBatch) -> Tensor:
+        return self.sampling("", Sampler())(batch, batch)[""]
+
+    def _distract(self, batch: ClipBatch) -> np.ndarray:
+        """Paste on its contexts, the same for a clip each time. Returns (B, T, cameras, H, W): where they glide."""
+        size, length = self._network.layout.size, self._clips.length
+        covered = np.zeros((len(batch.starts), length, len(batch.frames), *size), bool)
+        for clip, place in enumerate(zip(batch.episodes, batch.starts, strict=True) if self._distractors else ()):
+            random = np.random.default_rng(place)
+            for camera, film in enumerate(batch.frames.values()):
+                gliders = self._distractors.launch(size, random)  # type: ignore[union-attr]
+                covered[clip, :, camera] = [cover(gliders, size, time) for time in range(length)]
+                for time in range(CONTEXT):
+                    draw(gliders, film[clip, time], time)
+        return covered
 
     def _baselines(self, batch: ClipBatch, _: ClipBatch) -> dict[str, Tensor]:
         tokenizer, frames = self._network.tokenizer, self._network.frames_of(batch, slice(CONTEXT - 1, None))

@@ -34,7 +34,7 @@ class ClipReward:
         parts = components(self.motion, futures, frames)
         return self.motion.combine(parts), parts
 
-    def by_cell(self, futures: Tensor, frames: Tensor) -> Tensor:
+    def by_cell(self, futures: Tensor, frames: Tensor, price: float = 0.0) -> Tensor:
         """(B, N, T, cameras, rows, columns): the pixel losses around each cell, in its frame and the later ones."""
         (whole, region, delta), errors = self.motion.scales, futures - frames[:, None, CONTEXT:]
         losses = errors.abs().mean(dim=-3)
@@ -46,8 +46,16 @@ class ClipReward:
         if self.motion.beta:
             changes = errors.diff(dim=2, prepend=torch.zeros_like(errors[:, :, :1]))
             losses += self.motion.beta * whole / delta * changes.abs_().mean(dim=-3)
+        if price:
+            losses -= price * whole / delta * changes_of(futures, frames)
         cells = functional.avg_pool2d(losses.flatten(0, 2), self._patch, ceil_mode=True)
         cells = (cells + 3 * functional.avg_pool2d(cells, 3, 1, 1)).unflatten(0, losses.shape[:3])
         for step in reversed(range(cells.shape[2] - 1)):
             cells[:, :, step] += _LATER_FRAMES * cells[:, :, step + 1]
         return -cells
+
+
+def changes_of(futures: Tensor, frames: Tensor) -> Tensor:
+    """(B, N, T, cameras, H, W): how much each pixel differs from the frame before."""
+    last = frames[:, None, CONTEXT - 1 : CONTEXT].expand_as(futures[:, :, :1])
+    return futures.diff(dim=2, prepend=last).abs_().mean(dim=-3)

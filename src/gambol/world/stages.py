@@ -13,6 +13,7 @@ from gambol.config.world import CONTEXT, TrainOptions
 from gambol.episodes import ClipBatch, Clips
 from gambol.nets.muon import Muon
 from gambol.nets.tensors import frames_to_tensor, to_tensor
+from gambol.objects.gliding import Distractors, draw
 from gambol.storage import cache_root, writing
 from gambol.world import fsq
 from gambol.world.network import Network
@@ -51,9 +52,18 @@ class Stage:
 
 
 class _Supervised(Stage):
-    def __init__(self, network: Network, module: nn.Module, split: Split, options: TrainOptions, batch: int) -> None:
+    def __init__(
+        self,
+        network: Network,
+        module: nn.Module,
+        split: Split,
+        options: TrainOptions,
+        batch: int,
+        objects: Distractors | None,
+    ) -> None:
         super().__init__(network, Muon(module), options.learning_rate)
         self._split, self._passes, self._batch = split, options.accumulate, batch
+        self._objects = objects
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
         totals: Metrics = {}
@@ -72,6 +82,18 @@ class _Supervised(Stage):
                 add_to(totals, self._validation_parts(batch), share)
         return totals
 
+    def _paste(self, contexts: np.ndarray, random: np.random.Generator) -> None:
+        """Onto (N, frames, H, W, 3), which may be crops. Targets are never pasted."""
+        assert self._objects is not None
+        for context in contexts:
+            gliders = self._objects.launch(self.network.layout.size, random, within=context.shape[1:3])
+            for time, frame in enumerate(context):
+                draw(gliders, frame, time)
+
+    def _pasted_count(self, count: int, random: np.random.Generator) -> int:
+        """Half of a batch stays clean."""
+        return 0 if self._objects is None else (count + int(random.integers(2))) // 2
+
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
         raise NotImplementedError
 
@@ -84,8 +106,10 @@ class TokenizerStage(_Supervised):
 
     name = "tokenizer"
 
-    def __init__(self, network: Network, split: Split, options: TrainOptions, least_motion: float) -> None:
-        super().__init__(network, network.tokenizer, split, options, options.tokenizer_batch)
+    def __init__(
+        self, network: Network, split: Split, options: TrainOptions, objects: Distractors | None, least_motion: float
+    ) -> None:
+        super().__init__(network, network.tokenizer, split, options, options.tokenizer_batch, objects)
         self._changed = max(0.05, least_motion)
 
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
@@ -99,6 +123,8 @@ class TokenizerStage(_Supervised):
         films = list(batch.frames.values())
         pairs = np.stack([films[views[at]][at, [CONTEXT - 1, later[at]]] for at in everyone])
         pairs, rows, columns = crop_around_motion(pairs, cells, self.network.options.patch, random)
+        if pasted := self._pasted_count(count, random):
+            self._paste(pairs[:pasted, :1], random)
         places = self.network.tokenizer.places[views[:, None, None], rows[:, :, None], columns[:, None]]
         return self._loss(frames_to_tensor(pairs, self.network.device), places)
 
@@ -143,19 +169,26 @@ class DynamicsStage(_Supervised):
 
     name = "dynamics"
 
-    def __init__(self, network: Network, split: Split, options: TrainOptions) -> None:
+    def __init__(self, network: Network, split: Split, options: TrainOptions, objects: Distractors | None) -> None:
         learners = nn.ModuleList([network.dynamics, network.readout])
-        super().__init__(network, learners, split, options, options.batch_size)
+        super().__init__(network, learners, split, options, options.batch_size, objects)
         self._tokens = TokenStore(network, split.train)
 
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
-        return self._loss(self._split.train.sample(self._batch, random))
+        batch = self._split.train.sample(self._batch, random)
+        digits = self._tokens.digits(batch)
+        if pasted := self._pasted_count(self._batch, random):
+            for film in batch.frames.values():
+                self._paste(film[:pasted, :CONTEXT], random)
+            with torch.no_grad():
+                digits[:pasted, :CONTEXT] = self.network.tokenizer.encode(self.network.past_of(batch).frames[:pasted])
+        return self._loss(batch, digits)
 
     def _validation_parts(self, batch: ClipBatch) -> dict[str, Tensor]:
-        return self._loss(batch)[1]
+        return self._loss(batch, self._tokens.digits(batch))[1]
 
-    def _loss(self, batch: ClipBatch) -> Loss:
-        network, digits = self.network, self._tokens.digits(batch)
+    def _loss(self, batch: ClipBatch, digits: Tensor) -> Loss:
+        network = self.network
         actions, states = network.actions_of(batch), network.states_of(batch)
         log_probabilities = network.dynamics(digits, network.controls(actions, states[:, :-1]))
         loss = -log_likelihood(log_probabilities, digits[:, CONTEXT:]).mean()

@@ -58,7 +58,8 @@ class Loop:
         self._metrics: MetricsLog | None = None
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._stored, self.extras = checkpoint.components, checkpoint.components["extras"]
+        self._stored = checkpoint.components
+        self.extras = {name: self._stored[name] for name in self._stored["extras"]}
         self.progress, self.saved_step = Progress(**self._stored["progress"]), checkpoint.step
 
     def run(
@@ -173,6 +174,6 @@ class Loop:
     def _save(self) -> None:
         if self._folder is not None and self._metrics is not None:
             state = {"progress": vars(self.progress), "optimizer": self._stage.optimizer.state_dict()}
-            state |= {"extras": self.extras, "metric_sizes": self._metrics.sync()}
+            state |= self.extras | {"extras": list(self.extras), "metric_sizes": self._metrics.sync()}
             self._folder.write_latest(self._checkpoint(state))
             self.saved_step, self._saved_at = self.progress.steps, time.monotonic()

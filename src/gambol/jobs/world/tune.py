@@ -75,7 +75,7 @@ class Tuning(Learning):
             stage.calibrate()
             before: dict[str, Metrics] = self.judge.measure(self.judge.samplings())
             extras |= {"reference": to_arrays(stage.reference.state_dict()), "scales": self._reward.motion.scales}
-            extras["before"] = before
+            extras |= {"before": before, "motion": stage.motion}
         stage.reference.load_state_dict(to_tensors(extras["reference"], self.network.device))
-        self._reward.motion.scales = tuple(extras["scales"])
+        self._reward.motion.scales, stage.motion = tuple(extras["scales"]), extras["motion"]
         return stage

@@ -1,0 +1,92 @@
+"""The options of mining objects, and of pasting them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gambol.config import values
+from gambol.config.declare import option
+from gambol.config.values import optional, real, switch, whole
+from gambol.errors import InputError
+
+ONLINE = "online"
+MAX_CAPACITY, MAX_COUNT = 100_000, 64
+
+
+def source(value: Any) -> str:
+    """A file of objects, or "online"."""
+    return (
+        ONLINE
+        if str(value).strip().lower() == ONLINE
+        else value
+        if value == values.CUSTOM
+        else values.absolute_path(value)
+    )
+
+
+def cache_or_path(value: Any) -> Any:
+    return value if is_cache(value) else values.path(value)
+
+
+def is_cache(value: Any) -> bool:
+    """Options are read without torch, which the class needs."""
+    return hasattr(value, "push") and hasattr(value, "sample")
+
+
+@dataclass(frozen=True)
+class MiningOptions:
+    """What counts as an object"""
+
+    threshold: float = option(0.1, real(0, 1, above=True), "least difference from the background, with white as 1")
+    min_area: float = option(0.002, real(0, 1), "least share of the frame")
+    min_motion: float = option(0.5, real(0), "least pixels a frame, at up to 384 pixels a side")
+
+
+@dataclass(frozen=True)
+class MineOptions:
+    """Mining"""
+
+    out: str | None = option(None, values.path, "the file to write")
+    add: bool = option(False, switch, "add to the objects that the file already holds")
+    sheet: str | None = option(None, values.path, "the contact sheet, a .png or .jpg; beside the file if unset")
+    masks: str | None = option(None, values.text, "labels for each frame: other data, or an array's name in this data")
+    capacity: int | None = option(None, whole(1, MAX_CAPACITY), "objects to keep; 500 if unset")
+    seed: int = option(0, whole(0, 2**63 - 1), "seed of the choice of objects to keep")
+
+
+@dataclass(frozen=True)
+class PasteOptions:
+    """Pasting"""
+
+    objects: str | None = option(None, values.path, "a file of objects")
+    out: str | None = option(
+        None, values.path, "a .mp4, .webm or .gif file, an .npz file, or a folder for npz episodes"
+    )
+    count: int = option(3, whole(1, MAX_COUNT), "objects on each episode")
+    recolor: bool = option(False, switch, "give the objects other colours")
+    save_masks: bool = option(False, switch, "store what the objects cover in the npz, as `objects`")
+    seed: int = option(0, whole(0, 2**63 - 1), "seed of the objects and their paths")
+
+
+@dataclass(frozen=True)
+class ObjectOptions:
+    """Moving objects to train against"""
+
+    objects: str | None = option(
+        None, optional(source), "a file of objects, or online to mine the run's own frames", "cnn"
+    )
+    object_count: int = option(3, whole(1, MAX_COUNT), "objects on each pasted frame", "objects")
+    recolor: bool = option(False, switch, "give the objects other colours, as online always does", "objects")
+
+
+@dataclass(frozen=True)
+class DistractorOptions:
+    """Distractors"""
+
+    distractors: Any = option(None, cache_or_path, "a file of objects to glide across the frames")
+    distractor_count: int = option(3, whole(1, MAX_COUNT), "objects on each frame")
+
+    @staticmethod
+    def check(given: Mapping[str, Any]) -> None:
+        if given.get("distractor_count") is not None and given.get("distractors") is None:
+            raise InputError("distractor_count has no effect without distractors")

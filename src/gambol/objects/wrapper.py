@@ -1,0 +1,63 @@
+"""Objects that glide across a live env's cameras."""
+
+import os
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gambol.errors import InputError
+from gambol.objects.cache import ObjectCache, as_cache
+from gambol.objects.gliding import Distractors, Glider
+from gambol.objects.observations import as_rgb, draw_on, find_cameras, frames_in, size_of
+from gambol.spaces.tree import assemble, leaves, pick
+
+
+class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
+    """Pastes onto each image in the observations, with new objects for each episode. The env's own draws are untouched.
+
+    `objects` is a cache or its file. In "rgb_array" mode, `render` gives the first camera as the agent sees it.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, objects: ObjectCache | str | os.PathLike[str], count: int = 3, recolor: bool = False
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"pasting objects needs a single env, got {type(env).__name__}")
+        RecordConstructorArgs.__init__(self, objects=objects, count=count, recolor=recolor, _disable_deepcopy=True)
+        super().__init__(env)
+        self._distractors, self._cameras = (
+            Distractors(as_cache(objects), count, recolor),
+            find_cameras(env.observation_space),
+        )
+        self._gliders, self._time = list[list[Glider]](), 0
+        self._seen: np.ndarray | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        before = self.np_random.bit_generator.state
+        observation, info = self.env.reset(seed=seed, options=options)
+        if seed is not None or not self._gliders:
+            self._random = np.random.default_rng(seed)
+        elif (state := self.np_random.bit_generator.state) != before:
+            # Seeded from the env's generator where that moves, so that a resumed run replays the same objects.
+            self._random = np.random.default_rng(list(repr(state).encode()))
+        self._gliders, self._time = [self._distractors.launch(size_of(each), self._random) for each in self._cameras], 0
+        return self._paste(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._time += 1
+        return self._paste(observation), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        if self.render_mode != "rgb_array" or self._seen is None:
+            return self.env.render()
+        return as_rgb(frames_in(self._seen, self._cameras[0])[-1], self._cameras[0])
+
+    def _paste(self, observation: Any) -> Any:
+        pasted = {field.path: np.array(pick(observation, field.path)) for field in self._cameras}
+        for field, gliders in zip(self._cameras, self._gliders, strict=True):
+            draw_on(pasted[field.path], field, gliders, self._time)
+        self._seen, space = pasted[self._cameras[0].path].copy(), self.observation_space
+        return assemble(space, (pasted.get(path, pick(observation, path)) for path, _ in leaves(space)))
