@@ -29,7 +29,21 @@ import pusht
 LEROBOT = Path(__file__).parent.parent.parent / "shared/data/lerobot-v2.1"
 ONE_THREAD = {"threads": 1, "quiet": True}
 BASES = {"pusht": 15, "textured": 10, "lerobot": 1.5, "pendulum": 3}  # minutes of training
-TUNING_MINUTES = {"pusht": 2, "textured": 2, "lerobot": 0.5}
+TUNING_MINUTES = {"pusht": 1, "textured": 1, "lerobot": 1 / 3}
+_PUBLISHED = {"credit": "rollout", "group": 16, "batch_size": 1}
+WAYS = {
+    "motion": {},
+    "global": {"reward": "global"},
+    "keep-motion": {"keep_motion": True},
+    "motion-rollout": _PUBLISHED,
+    "global-rollout": _PUBLISHED | {"reward": "global"},
+}
+_ALWAYS = ("motion", "global", "likelihood")
+TUNINGS = {
+    "pusht": (*_ALWAYS, "keep-motion", "motion-rollout"),
+    "textured": (*_ALWAYS, "motion-rollout", "global-rollout"),
+    "lerobot": _ALWAYS,
+}
 FIGURES = ("mae", "roi_mae", "delta_loss", "psnr", "ssim", "repeated_frames", "motion_share")
 
 
@@ -103,20 +117,18 @@ def search():
 
 def tune(name):
     """Each way of going on gets the same minutes from the same base."""
-    run, budget = base(name), {"minutes": TUNING_MINUTES[name], "validations": 2, "clips": 64} | ONE_THREAD
+    run, budget = base(name), {"minutes": TUNING_MINUTES[name], "validations": 1, "clips": 48} | ONE_THREAD
     if not is_kept(f"tune {name} base"):
         keep(f"tune {name} base", sampled(gambol.load(run), name, (0, 0.25, 0.5, 0.75, 1)))
-    ways = {
-        "motion": lambda seed: gambol.tune_world(run, seed=seed, **budget),
-        "global": lambda seed: gambol.tune_world(run, reward="global", seed=seed, **budget),
-        "likelihood": lambda seed: gambol.train_world(
-            data(name), init=run, tokenizer_share=0, learning_rate=0.002, seed=seed, **budget
-        ),
-    }
     for seed in (1, 2, 3):
-        for way, go_on in ways.items():
+        for way in TUNINGS[name]:
             if not is_kept(key := f"tune {name} {way} {seed}"):
-                keep(key, {"steps": (world := go_on(seed)).steps} | sampled(world, name))
+                if way == "likelihood":
+                    same = {"init": run, "tokenizer_share": 0, "learning_rate": 0.001}
+                    world = gambol.train_world(data(name), seed=seed, **same, **budget)
+                else:
+                    world = gambol.tune_world(run, seed=seed, **WAYS[way], **budget)
+                keep(key, {"steps": world.steps} | sampled(world, name))
 
 
 def block_moves(states):
@@ -149,10 +161,10 @@ def keypoints(state):
     return np.r_[[state[:2]], state[2:4] + np.array([[-60, 15], [60, 15], [0, 120]]) @ [[cos, sin], [-sin, cos]]]
 
 
-def plan(minutes=60, tasks=30, name="pusht-evaluation", **options):
+def plan(minutes, tasks, name, **options):
     """From a recorded moment towards the frame 10 steps later, where the block has moved by 2 pixels or more."""
     world, env, distances = gambol.load(base("pusht", minutes)), pusht.make(), {}
-    data("pusht", for_evaluation=True)
+
     for number, episode in enumerate(open_episodes(WORK / name)):
         frames, states, random = episode.frames["image"], episode.states, np.random.default_rng(number)
         moved = [
@@ -271,7 +283,7 @@ PARTS = {
     "train-long": lambda: train("pusht", 60),
     "search": search,
     **{f"tune-{name}": lambda name=name: tune(name) for name in TUNING_MINUTES},
-    "plan": lambda: keep("plan", plan()),
+    "plan": lambda: keep("plan", plan(60, 30, data("pusht", for_evaluation=True).name)),
     "speed": speed,
     "presets": presets,
 }

@@ -92,22 +92,22 @@ class TrainOptions:
 
 @dataclass(frozen=True)
 class TuneOptions:
-    """Tuning"""
+    """Tuning (the model's preset sets the group and the learning rate)"""
 
     reward: str = option("motion", choice("motion", "global"), "global leaves out the region and delta losses")
-    credit: str = option("rollout", choice("rollout", "cell"), "one advantage for a rollout, or one for each cell")
+    credit: str = option("cell", choice("cell", "rollout"), "an advantage for each cell, or one for a whole rollout")
     alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
     beta: float = option(0.25, real(0), "weight of the loss in the change between frames")
     keep_motion: bool = option(
         False, switch, "pay for motion as far as it takes to keep the untuned model's share of it"
     )
-    group: int = option(16, whole(2, 1024), "rollouts of each clip")
+    group: int = option(8, whole(2, 1024), "rollouts of each clip")
     batch_size: int = option(2, whole(1, 2**12), "clips for each update")
     epochs: int = option(1, whole(1, 64), "steps of the optimiser on each batch of rollouts")
     clip: float = option(0.2, real(0, 1, above=True), "how far a token's ratio may go from 1")
     dual_clip: float = option(3, real(1, above=True), "largest ratio that counts against a negative advantage")
     kl: float = option(0.001, real(0), "weight of the KL from the untuned model")
-    learning_rate: float | None = option(None, automatic(real(0, 1, above=True)), "the preset's if unset")
+    learning_rate: float = option(3e-4, real(0, 1, above=True), "of Muon, at its peak")
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class WorldDataOptions(DataOptions):
 class Preset:
     side: int | Size  # the longest that larger frames are shrunk to, or the size of all frames
     clips: int  # for an evaluation
-    tuning_rate: float
+    tuning: Mapping[str, Any]
     options: Mapping[str, Any]
 
     def size_for(self, size: Size) -> Size:
@@ -182,18 +182,18 @@ class Preset:
 
 
 PRESETS = {
-    "tiny": Preset(64, 256, 1e-3, {}),
+    "tiny": Preset(64, 256, {}, {}),
     "small": Preset(
         128,
         256,
-        3e-4,
+        {"group": 16, "learning_rate": 1.5e-4},
         {"tokens": 3, "tokenizer_width": 192, "tokenizer_layers": 4, "width": 256, "layers": 8, "heads": 4}
         | {"attend_every": 2, "batch_size": 16, "tokenizer_batch": 128, "learning_rate": 0.01},
     ),
     "base": Preset(
         (256, 320),
         64,
-        5e-5,
+        {"group": 16, "learning_rate": 5e-5},
         {"horizon": 7, "order": "sequential", "patch": 32, "tokens": 4, "tokenizer_width": 768, "tokenizer_layers": 4}
         | {"width": 1152, "layers": 12, "heads": 18, "attend_every": 1, "key_pool": 1}
         | {"batch_size": 4, "tokenizer_batch": 32, "accumulate": 8, "learning_rate": 0.003},

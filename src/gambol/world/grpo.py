@@ -54,9 +54,8 @@ class TuningStage(Stage):
     name, starts_whole = "tuning", True
 
     def __init__(self, network: Network, split: Split, options: TuneOptions, reward: ClipReward) -> None:
-        assert options.learning_rate is not None
         self.reference = copy.deepcopy(network.dynamics).requires_grad_(False)
-        super().__init__(network, Muon(network.dynamics.requires_grad_(), matrices=True), options.learning_rate)
+        super().__init__(network, Muon(network.dynamics.requires_grad_()), options.learning_rate)
         self._split, self._options, self.reward = split, options, reward
         # The true motion of a typical clip, the share of it to keep, and what is now paid for motion.
         self.motion = {"typical": 1.0, "share": 0.0, "price": 0.0}

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,8 +32,7 @@ class Tuning(Learning):
     kind = TUNING
 
     def __init__(self, network: Network, origin: Origin, split: Split, given: Mapping[str, Any]) -> None:
-        options = group_from(TuneOptions, given)
-        self._options = replace(options, learning_rate=options.learning_rate or PRESETS[origin.preset].tuning_rate)
+        self._options = group_from(TuneOptions, {**PRESETS[origin.preset].tuning, **given})
         super().__init__(
             network, origin, split, config.with_budget(group_from(JobOptions, given), DEFAULT_MINUTES), given
         )
