@@ -2,8 +2,9 @@
 
     python benchmarks/world.py PART... [--work DIR]
 
-Data and runs are kept in the work folder, and are not made again. Everything runs on one thread. PushT and Pendulum
-are evaluated on recordings of their own, from a seed that nothing was chosen on.
+Data and runs are kept in the work folder, and are not made again. Everything runs on one thread, and a budget counts
+that thread's CPU time, so a busy machine changes little. PushT and Pendulum are evaluated on recordings of their own,
+from a seed that nothing was chosen on.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import filelock
 import gymnasium as gym
@@ -20,6 +22,7 @@ from harness import EVALUATION_SEED, QUIET, RESULTS, save
 
 import gambol
 from gambol.episodes import open_episodes
+from gambol.jobs.world import loop
 from gambol.world.rollout import imagine
 from gambol.world.sampling import Sampler
 
@@ -40,7 +43,7 @@ WAYS = {
 }
 _ALWAYS = ("motion", "global", "likelihood")
 TUNINGS = {
-    "pusht": (*_ALWAYS, "keep-motion", "motion-rollout"),
+    "pusht": (*_ALWAYS, "motion-rollout"),
     "textured": (*_ALWAYS, "motion-rollout", "global-rollout"),
     "lerobot": _ALWAYS,
 }
@@ -129,6 +132,13 @@ def tune(name):
                 else:
                     world = gambol.tune_world(run, seed=seed, **WAYS[way], **budget)
                 keep(key, {"steps": world.steps} | sampled(world, name))
+
+
+def tune_longer():
+    """With the default budget."""
+    for way in ("motion", "keep-motion"):
+        world = gambol.tune_world(base("pusht"), seed=1, clips=48, **WAYS[way], **ONE_THREAD)
+        keep(f"tune pusht {way} 3 minutes", {"steps": world.steps} | sampled(world, "pusht"))
 
 
 def block_moves(states):
@@ -283,6 +293,7 @@ PARTS = {
     "train-long": lambda: train("pusht", 60),
     "search": search,
     **{f"tune-{name}": lambda name=name: tune(name) for name in TUNING_MINUTES},
+    "tune-longer": tune_longer,
     "plan": lambda: keep("plan", plan(60, 30, data("pusht", for_evaluation=True).name)),
     "speed": speed,
     "presets": presets,
@@ -297,5 +308,6 @@ if __name__ == "__main__":
     WORK, KEEP = arguments.work, arguments.keep
     WORK.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
+    loop.time = SimpleNamespace(monotonic=time.process_time)
     for part in arguments.parts or PARTS:
         PARTS[part]()

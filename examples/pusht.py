@@ -70,12 +70,23 @@ def walk(seed: int):
     return act
 
 
+def draw_goal(env: gym.Env, seed: int, steps: int = 30) -> np.ndarray:
+    """Where the walk has got to from the start that `seed` gives."""
+    (observation, _), act = env.reset(seed=seed), walk(seed)
+    for _ in range(steps):
+        observation, *_ = env.step(act(observation))
+    return env.render()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("out")
     parser.add_argument("--steps", type=int, default=60_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--textured", action="store_true")
+    parser.add_argument("--goal", help="also save a picture to plan towards, from the start of seed 1000")
     flags = parser.parse_args()
     env = make(flags.textured)
     print(gambol.record(walk(flags.seed), env, steps=flags.steps, seed=flags.seed, out=flags.out))
+    if flags.goal:
+        Image.fromarray(draw_goal(env, 1000)).save(flags.goal)

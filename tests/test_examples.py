@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import numpy as np
 from helpers import ROOT
+from PIL import Image
+
+from gambol.episodes import open_episodes
 
 
 def test_the_own_env_example_learns_with_the_general_defaults():
@@ -22,3 +26,11 @@ def test_the_grpo_example_learns_the_true_speed():
         [sys.executable, ROOT / "examples/grpo_loop.py"], capture_output=True, text=True, check=True
     )
     assert abs(float(result.stdout.removeprefix("learnt speed: ")) - 2) < 0.15
+
+
+def test_the_pusht_example_records_a_walk_that_moves_the_block():
+    subprocess.run([sys.executable, ROOT / "examples/pusht.py", "data", "--steps=300", "--goal=goal.png"], check=True)
+    episodes = open_episodes("data")
+    assert episodes.size == Image.open("goal.png").size == (64, 64)
+    moves = np.concatenate([np.abs(np.diff(episode.states[:, 2:4], axis=0)).max(axis=1) for episode in episodes])
+    assert (moves > 0.5).mean() > 0.2

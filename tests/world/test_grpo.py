@@ -76,6 +76,19 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
     assert ends[30][1] < ends[0][1] / 5
 
 
+def test_motion_is_paid_for_only_while_it_falls_short(world, data):
+    split, prices = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05, np.empty(0)), {}
+    options = TuneOptions(keep_motion=True, learning_rate=1e-9)
+    for share in (0.01, 100):
+        network, random = copy.deepcopy(world._network), np.random.default_rng(0)
+        stage = TuningStage(network, split, options, ClipReward(network, JudgeOptions(), options, 0.02))
+        stage.calibrate()
+        stage.motion["share"] *= share
+        prices[share] = [stage.update(random, 0)["motion_price"] for _ in range(2)]
+    assert prices[0.01] == [0, 0]
+    assert 0 < prices[100][0] <= prices[100][1]
+
+
 def test_a_cell_is_blamed_for_errors_near_it_now_and_later(world):
     frames = torch.zeros(1, 5, 1, 3, 24, 24)
     futures = frames[:, None, 2:].clone()

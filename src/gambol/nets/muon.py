@@ -31,7 +31,7 @@ class Muon:
     """
 
     def __init__(self, module: nn.Module, matrices: bool = True) -> None:
-        by_shape: dict[torch.Size, list[Tensor]] = {}
+        by_shape: dict[torch.Size, list[nn.Parameter]] = {}
         others = []
         for name, parameter in module.named_parameters():
             if not parameter.requires_grad:
@@ -60,7 +60,7 @@ class Muon:
             self.steps += 1
             self._mean.lerp_(self.gradient.mul_(min(1.0, max_norm / (norm + 1e-12))), 1 - _BETA1)
             flat, *groups = zip(*(x.split(self._sizes) for x in (self.weights, self.gradient, self._mean)), strict=True)
-            self._adam(*flat, rate=learning_rate * (_ADAM_SHARE if groups else 1))
+            self._adam(flat[0], flat[1], flat[2], rate=learning_rate * (_ADAM_SHARE if groups else 1))
             for shape, (weights, gradient, mean) in zip(self._shapes, groups, strict=True):
                 direction = orthogonalize(gradient.lerp(mean, _BETA1).view(shape))
                 size = learning_rate * max(1, shape[1] / shape[2]) ** 0.5

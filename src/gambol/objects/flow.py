@@ -50,14 +50,14 @@ class Flow:
             (x, y) != (reach, reach) and errors[y, x] > 0.5 * errors[reach, reach]
         ):
             return mean
-        return self._refined(first[box], around, mask[box], np.float32([x, y])) - reach
+        return self._refined(first[box], around, mask[box], np.array([x, y], np.float32)) - reach
 
     def _refined(self, patch: np.ndarray, around: np.ndarray, mask: np.ndarray, corner: np.ndarray) -> np.ndarray:
         """To a fraction of a pixel, by Lucas and Kanade's steps."""
         height, width = mask.shape
         place, picture = corner.copy(), around.astype(np.float32)
         for _ in range(4):
-            centre = tuple((place + (np.float32([width, height]) - 1) / 2).tolist())
+            centre = tuple((place + (np.array([width, height], np.float32) - 1) / 2).tolist())
             found = self._cv2.getRectSubPix(picture, (width + 2, height + 2), centre)
             slopes = np.stack([slope[1:-1, 1:-1][mask].ravel() for slope in np.gradient(found, axis=(1, 0))], axis=1)
             gaps = (patch - found[1:-1, 1:-1])[mask].ravel()

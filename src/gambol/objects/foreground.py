@@ -88,7 +88,7 @@ def _background_weights(samples: np.ndarray, threshold: float) -> np.ndarray:
 
     But its colours are seen only at pixels that change at some time, and the ground's also at pixels that never do.
     """
-    bins = (samples.clip(0, 255) * (_BINS / 256)).astype(np.int32) @ np.int32([_BINS**2, _BINS, 1])
+    bins = (samples.clip(0, 255) * (_BINS / 256)).astype(np.int32) @ np.array([_BINS**2, _BINS, 1], np.int32)
     changes = (_largest(np.abs(samples - np.median(samples, axis=0))) > threshold).mean(axis=0) > 0.08
     still, everywhere = (np.bincount(some.ravel(), minlength=_BINS**3) for some in (bins[:, ~changes], bins))
     return (((still + 1) / (everywhere + 1)).astype(np.float32) ** 2)[bins]

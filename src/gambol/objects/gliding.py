@@ -18,7 +18,7 @@ from gambol.objects.sprite import Sprite
 
 _SIDES = (0.12, 0.4)  # an object's longer side, as a share of the frame's shorter one
 _SPEEDS = (0.01, 0.125)  # of that side, in a frame
-_LUMA = np.float32([[0.299], [0.587], [0.114]])
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 class Glider(NamedTuple):

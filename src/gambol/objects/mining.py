@@ -72,7 +72,7 @@ class Miner:
             if (labels := next(masks, None)) is None:
                 raise InputError("there are fewer masks than frames")
             if before is not None and before[1]:
-                small = [self._shrunk(each) for each in (before[0], frame)]
+                small = self._shrunk(before[0]), self._shrunk(frame)
                 flow = self._flow.between(*small)
                 yield from (self._sprite(before[0], mask, *small, flow) for mask in before[1])
             before = frame, self._split(np.asarray(labels), frame.shape[:2])

@@ -31,7 +31,8 @@ class Sprite:
         if not rows:
             return None
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        box, moves = (rows[0], columns[0], *mask[window].shape), (float(motion[0]), float(motion[1]))
+        (height, width), moves = mask[window].shape, (float(motion[0]), float(motion[1]))
+        box = rows[0], columns[0], height, width
         return cls(
             mask.shape, box, moves, zlib.compress(mask[window].tobytes()), image[window][mask[window] > 0].tobytes()
         )
@@ -60,7 +61,7 @@ def pack(sprites: Sequence[Sprite]) -> Tree:
 
 def unpack(state: Tree) -> list[Sprite]:
     """Raises ValueError if the parts do not fit together."""
-    sprites, content, at = [], np.asarray(state["bytes"]).tobytes(), 0
+    sprites, content, at = list[Sprite](), np.asarray(state["bytes"]).tobytes(), 0
     for row, motion in zip(state["table"].tolist(), state["motions"].tolist(), strict=True):
         rows, columns, top, left, height, width, of_mask, of_pixels = row
         is_inside = 0 <= top < top + height <= rows and 0 <= left < left + width <= columns

@@ -17,7 +17,7 @@ def draw_objects(sprites: Sequence[Sprite]) -> Image.Image:
     columns = min(_COLUMNS, len(shown))
     sheet = Image.new("RGB", (columns * (_TILE + 4), math.ceil(len(shown) / columns) * (_TILE + _LABEL)), "#1f2937")
     is_odd = (np.indices((_TILE, _TILE)) // _SQUARE).sum(axis=0) % 2
-    ground = Image.fromarray(np.uint8([[120, 170, 150], [140, 190, 170]])[is_odd])
+    ground = Image.fromarray(np.array([[120, 170, 150], [140, 190, 170]], np.uint8)[is_odd])
     for at, sprite in enumerate(shown):
         scale = (_TILE - 8) / max(sprite.box[2:])
         picture = Image.fromarray(

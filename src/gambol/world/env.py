@@ -51,9 +51,11 @@ class WorldEnv(Env):
         self._reward, self._terminated = _rule(reward, "reward"), _rule(terminated, "terminated")
         limit = starts["longest"] if max_steps is None else max_steps
         self._max_steps, self._steps = parse_value(values.whole(1, 10**9), limit, "max_steps"), 0
-        parts = {camera: spaces.Box(0, 255, (*layout.size, 3), np.uint8) for camera in layout.cameras}
+        parts: dict[str, spaces.Space] = {
+            camera: spaces.Box(0, 255, (*layout.size, 3), np.uint8) for camera in layout.cameras
+        }
         parts |= {STATE: spaces.Box(-np.inf, np.inf, (layout.state_dim,))} if layout.state_dim else {}
-        self.observation_space = parts[layout.cameras[0]] if len(parts) == 1 else spaces.Dict(dict(parts))
+        self.observation_space = parts[layout.cameras[0]] if len(parts) == 1 else spaces.Dict(parts)
         self.action_space, self._rollout = layout.actions.space, None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

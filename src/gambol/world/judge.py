@@ -12,7 +12,7 @@ from gambol.episodes import ClipBatch, Clips
 from gambol.motion import MotionReward, make_distance, motion_regions
 from gambol.motion.reward import psnr
 from gambol.objects.gliding import Distractors, cover, draw
-from gambol.world.network import Network
+from gambol.world.network import Network, Past
 from gambol.world.rollout import imagine
 from gambol.world.sampling import Sampler
 from gambol.world.search import CRITERIA, best, scores, search
@@ -132,8 +132,8 @@ class Judge:
         for truth, future in zip(frames, futures, strict=True):
             regions = [motion_regions(film[1:], film[0], min_motion=self.least_motion) for film in truth.unbind(dim=1)]
             masks = torch.cat([each.masks & ~each.fallback[:, None, None, None] for each in regions], dim=1)
-            masks = torch.cat([torch.zeros_like(masks[:CONTEXT]), masks[CONTEXT - 1 :]]).cpu().numpy()
-            found.append(Example(to_pixels(truth), to_pixels(future), masks))
+            masks = torch.cat([torch.zeros_like(masks[:CONTEXT]), masks[CONTEXT - 1 :]])
+            found.append(Example(to_pixels(truth), to_pixels(future), masks.cpu().numpy()))
         return found
 
     @torch.no_grad()
@@ -179,7 +179,7 @@ class Judge:
             network, found = self._network, dict[str, list[Tensor]]()
             past, actions, frames = network.past_of(batch), network.actions_of(batch), network.frames_of(batch)
             for one in (slice(at, at + 1) for at in range(len(frames))):
-                given = network, past._make(part[one] for part in past), actions[one], sampler, count
+                given = network, Past(past.frames[one], past.states[one]), actions[one], sampler, count
                 futures = imagine(*given)
                 chosen = {f"search_{by}": futures.frames[best(scores(futures, count, by), 1)] for by in CRITERIA}
                 chosen |= {f"beam_{by}": search(*given, by, max(1, count // 4)).frames for by in CRITERIA}

@@ -72,9 +72,10 @@ class Layout:
 
     @classmethod
     def from_state(cls, state: Tree) -> Self:
-        nested = {"actions": ActionCoding.from_state(state["actions"]), "state": Spread(**state["state"])}
+        nested: Tree = {"actions": ActionCoding.from_state(state["actions"]), "state": Spread(**state["state"])}
         rewards = None if state["rewards"] is None else Spread(**state["rewards"])
-        return cls(**state | nested | {"size": tuple(state["size"]), "rewards": rewards})
+        nested |= {"size": tuple(state["size"]), "rewards": rewards}
+        return cls(**state | nested)
 
 
 def first_contexts(clips: Clips) -> Tree:

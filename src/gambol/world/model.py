@@ -94,7 +94,7 @@ class WorldModel:
         """
         network, sampler = self._network, make_sampler(temperature, top_k, seed)
         return self._each(
-            lambda *given: imagine(network, *given, sampler, reads=True), 1, context, actions, steps, state
+            lambda past, some: imagine(network, past, some, sampler, reads=True), 1, context, actions, steps, state
         )
 
     def search(
@@ -123,7 +123,7 @@ class WorldModel:
             parse_value(values.optional(values.whole(1, count)), beam, "beam"),
         )
         found = self._each(
-            lambda *given: search.search(self._network, *given, *how), count, context, actions, steps, state
+            lambda past, some: search.search(self._network, past, some, *how), count, context, actions, steps, state
         )
         return found.frames
 

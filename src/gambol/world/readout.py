@@ -36,7 +36,7 @@ class Readout(nn.Module):
     def forward(self, before: Tensor, after: Tensor, actions: Tensor, states: Tensor) -> Reading:
         """`states` are the last one and its change, joined."""
         digits = torch.cat([after, after - before], dim=-1)
-        places = cell_centres(*digits.shape[-3:-1], digits.device).expand(*digits.shape[:-1], 2)
+        places = cell_centres(digits.shape[-3], digits.shape[-2], digits.device).expand(*digits.shape[:-1], 2)
         cells = self.mix(self.cells(torch.cat([2 * digits / fsq.reach(digits), places], -1)) + self.places)
         cells = cells.flatten(-3, -2)
         seen = torch.cat([cells.mean(dim=-2), cells.amax(dim=-2)], dim=-1).flatten(-2)

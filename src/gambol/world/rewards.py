@@ -1,5 +1,7 @@
 """The reward that tuning maximises."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,7 +21,7 @@ class ClipReward:
         side, self._patch = min(network.layout.size), network.options.patch
         alpha, beta = (options.alpha, options.beta) if options.reward == "motion" else (0, 0)
         # The published 11 and 64 pixels are for a side of 256.
-        self._regions = {"dilation": max(5, 2 * round(5 * side / 256) + 1), "min_motion": least}
+        self._regions: dict[str, Any] = {"dilation": max(5, 2 * round(5 * side / 256) + 1), "min_motion": least}
         least_crop = 32 if options.reward == "motion" else 10**5  # a crop that is the whole frame costs nothing
         self.motion = MotionReward(
             judging.perceptual,

@@ -46,8 +46,9 @@ def open_like(
     path: Path | None, given: Mapping[str, Any], layout: Layout, origin: Origin, horizon: int, quiet: bool
 ) -> Data:
     """The data of the model's training, unless `path` names other data."""
-    if path is None and not (path := Path(origin.data)).exists():
-        raise InputError(f"the model's data is no longer at {path}. Name where it is now, or other data.")
+    if path is None and not Path(origin.data).exists():
+        raise InputError(f"the model's data is no longer at {origin.data}. Name where it is now, or other data.")
+    path = path or Path(origin.data)
     is_own = path.resolve() == Path(origin.data)
     kept = origin.reading if is_own else {name: origin.reading[name] for name in ("camera", "state", "size", "stride")}
     options = group_from(WorldDataOptions, kept | {name: value for name, value in given.items() if value is not None})

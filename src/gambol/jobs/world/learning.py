@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gambol.config.world import PRESETS, JobOptions, JudgeOptions, MachineOptions, flat, group_from
+from gambol.envs.supply import usable_cores
 from gambol.errors import DivergedError, GambolError, InputError, Interrupted
 from gambol.jobs.world.data import Data
 from gambol.jobs.world.loop import Callback, Loop, Planned
@@ -29,8 +30,7 @@ _MOST_THREADS = 8
 
 
 def using_threads(machine: MachineOptions) -> AbstractContextManager[None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores, limit = usable_cores(), os.environ.get("OMP_NUM_THREADS", "")
     return torch_threads(machine.threads or min(cores, int(limit) if limit.isdigit() and int(limit) else _MOST_THREADS))
 
 

@@ -173,7 +173,7 @@ class Loop:
 
     def _save(self) -> None:
         if self._folder is not None and self._metrics is not None:
-            state = {"progress": vars(self.progress), "optimizer": self._stage.optimizer.state_dict()}
+            state: Tree = {"progress": vars(self.progress), "optimizer": self._stage.optimizer.state_dict()}
             state |= self.extras | {"extras": list(self.extras), "metric_sizes": self._metrics.sync()}
             self._folder.write_latest(self._checkpoint(state))
             self.saved_step, self._saved_at = self.progress.steps, time.monotonic()

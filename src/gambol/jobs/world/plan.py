@@ -42,7 +42,7 @@ def plan(model: WorldModel, env: Any, given: Mapping[str, Any], quiet: bool) -> 
     video = None if options.video is None else VideoWriter(Path(options.video))
     source = EnvSource.find(env, options.env_kwargs, ())
     with ExitStack() as stack:
-        made = stack.enter_context(closing(source.rendering().make()))
+        made: Any = stack.enter_context(closing(source.rendering().make()))
         pilot = _Pilot(model, made, source.name, goal, options, search, video)
         stack.enter_context(using_threads(group_from(MachineOptions, given)))
         if video is not None:
@@ -90,7 +90,7 @@ class _Pilot:
         options, env, space = self._options, self._env, self._model.action_space
         assert space is not None
         env.reset(seed)
-        seen, ahead, last, info, is_over = [self._see()] * 2, [], None, {}, False
+        seen, ahead, last, info, is_over = [self._see()] * 2, list[Any](), None, dict[str, Any](), False
         start = self._distance(seen[-1][0])
         for step in range(options.steps):
             if step % options.replan_every == 0 or not ahead:
