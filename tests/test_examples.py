@@ -4,6 +4,7 @@ import sys
 import numpy as np
 from helpers import ROOT
 from PIL import Image
+from scenes import scene
 
 from gambol.episodes import open_episodes
 
@@ -34,3 +35,11 @@ def test_the_pusht_example_records_a_walk_that_moves_the_block():
     assert episodes.size == Image.open("goal.png").size == (64, 64)
     moves = np.concatenate([np.abs(np.diff(episode.states[:, 2:4], axis=0)).max(axis=1) for episode in episodes])
     assert (moves > 0.5).mean() > 0.2
+
+
+def test_the_flow_example_learns_from_pasted_labels():
+    np.savez("scene.npz", image=scene(0, frames=32)[0])
+    program = [sys.executable, ROOT / "examples/optical_flow.py", "scene.npz", "--steps=120"]
+    lines = subprocess.run(program, capture_output=True, text=True, check=True).stdout.splitlines()
+    still, learnt = (float(line.split()[-1]) for line in lines)
+    assert learnt < still / 2

@@ -168,7 +168,7 @@ def test_an_unwritable_installation_compiles_once_and_cached_kernels_give_the_sa
 
 
 def test_an_unwritable_cache_is_replaced_with_a_notice(tmp_path, monkeypatch, caplog):
-    from gambol.learn.compiled.jit import cache_folder
+    from gambol.nets.jit import cache_folder
 
     (tmp_path / "file").touch()
     monkeypatch.setenv("GAMBOL_CACHE_DIR", str(tmp_path / "file"))

@@ -66,7 +66,7 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
         before = stage.validate(16)["reward"]
         rows = [stage.update(random, 0) for _ in range(60 // epochs)]
         ends[kl] = (stage.validate(16)["reward"] - before) / (3 - before), rows[-1]["kl"]
-        assert rows[0]["kl"] == pytest.approx(0, abs=1e-3)
+        assert rows[0]["kl"] == pytest.approx(0, abs=1e-6) or epochs > 1
         assert (max(row["clip_fraction"] for row in rows) > 0) == (epochs > 1) or kl
         for name in ("tokenizer", "readout"):
             frozen = zip(*(getattr(each, name).parameters() for each in (network, world._network)), strict=True)

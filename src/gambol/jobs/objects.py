@@ -18,8 +18,8 @@ from gambol.errors import InputError, log
 from gambol.frames import VideoWriter, is_video_name
 from gambol.objects import Distractors, ObjectCache
 from gambol.objects.cache import as_cache
-from gambol.objects.gliding import cover, draw
 from gambol.objects.mining import Miner
+from gambol.objects.painting import cover, draw
 from gambol.progress import progress
 from gambol.report.objects import draw_objects
 

@@ -62,7 +62,7 @@ class TrainingObjects:
         env, cameras = update % rollout.valid.shape[1], self._paster.cameras
         field, before = cameras[update // rollout.valid.shape[1] % len(cameras)], self._miner.tally.frames
         rows = rollout.observations[field.name][:_MINED_FRAMES, env]
-        frames = (as_rgb(frames_in(row, field)[-1], field) for row in rows)
+        frames = (as_rgb(frame, field) for frame in frames_in(rows, field)[-1])
         self._cache._add(self._miner.sprites(frames, cuts=np.flatnonzero(rollout.cuts[:, env]).tolist()))
         if not self._cache.ready and before < _FRAMES_BEFORE_NOTICE <= self._miner.tally.frames:
             log.warning("Mining has found too few objects to paste. It needs a still camera, and things that move.")

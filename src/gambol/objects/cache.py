@@ -28,10 +28,10 @@ class Drawn(NamedTuple):
     motions: Tensor  # (N, 2), as (dx, dy) in pixels a frame
 
 
-class Pick(NamedTuple):
-    sprite: Sprite
-    motion: np.ndarray  # after augmentation
-    is_mirrored: bool
+class Picks(NamedTuple):
+    sprites: list[Sprite]
+    motions: np.ndarray  # (N, 2), after augmentation
+    mirrored: np.ndarray
 
 
 class ObjectCache:
@@ -93,7 +93,9 @@ class ObjectCache:
         if parse_value(values.whole(0, MAX_CAPACITY), count, "count") > len(self):
             raise InputError(f"cannot draw {count:,} distinct objects from the {len(self):,} in the cache")
         pictures, motions = torch.zeros(count, 4, *self._size), torch.zeros(count, 2)
-        for at, (sprite, motion, is_mirrored) in enumerate(self._pick(count, self._generator, augment)):
+        for at, (sprite, motion, is_mirrored) in enumerate(
+            zip(*self._pick(count, self._generator, augment), strict=True)
+        ):
             scales, corner = np.divide(self._size, sprite.frame), np.array(sprite.box[:2])
             top, left = np.minimum(np.rint(scales * corner), np.subtract(self._size, 1)).astype(int)
             height, width = (
@@ -158,18 +160,17 @@ class ObjectCache:
         ):
             self._sprites[place] = sprite
 
-    def _pick(self, count: int, random: np.random.Generator, augment: bool) -> list[Pick]:
-        """Distinct, as far as there are enough."""
-        places = random.choice(len(self), count, replace=count > len(self)).tolist()
+    def _pick(self, count: int, random: np.random.Generator, augment: bool) -> Picks:
+        """Distinct; past the size of the cache, the same again."""
+        places = np.resize(random.choice(len(self), min(count, len(self)), replace=False), count)
+        sprites = [self._sprites[at] for at in places.tolist()]
+        motions = np.reshape([sprite.motion for sprite in sprites], (-1, 2))
         if not augment:
-            return [Pick(self._sprites[at], np.array(self._sprites[at].motion), False) for at in places]
+            return Picks(sprites, motions, np.zeros(count, bool))
         speeds, reverses, mirrors = random.random((3, count))
-        factors = (SPEEDS[0] + speeds * (SPEEDS[1] - SPEEDS[0])) * np.where(reverses < 0.5, -1, 1)
-        motions = np.reshape([self._sprites[at].motion for at in places], (-1, 2)) * factors[:, None]
+        motions *= ((SPEEDS[0] + speeds * (SPEEDS[1] - SPEEDS[0])) * np.where(reverses < 0.5, -1, 1))[:, None]
         motions[mirrors < 0.5, 0] *= -1
-        return [
-            Pick(self._sprites[at], *rest) for at, *rest in zip(places, motions, (mirrors < 0.5).tolist(), strict=True)
-        ]
+        return Picks(sprites, motions, mirrors < 0.5)
 
 
 def as_cache(objects: ObjectCache | str | os.PathLike[str]) -> ObjectCache:

@@ -1,6 +1,6 @@
 """Pasting onto observations, whatever their cameras' layouts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -8,7 +8,8 @@ from gymnasium import Space
 from torch import Tensor
 
 from gambol.errors import InputError
-from gambol.objects.gliding import Distractors, Glider, draw
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import Gliders, draw
 from gambol.spaces.observations import Field, ObservationLayout
 
 
@@ -21,21 +22,21 @@ def find_cameras(space: Space) -> list[Field]:
     return cameras
 
 
-def frames_in(array: np.ndarray, field: Field) -> list[np.ndarray]:
-    """Views (H, W, 3) or (H, W, 1) of one observation's frames, oldest first. Depth or alpha is left out."""
+def frames_in(rows: np.ndarray, field: Field) -> list[np.ndarray]:
+    """Views (N, H, W, 3) or (N, H, W, 1) of N observations' frames, oldest first. Depth or alpha is left out."""
     assert field.image is not None
-    planes = array.transpose(field.image.axes)
-    if planes.ndim == 4:
-        return [frame[..., : 3 if frame.shape[2] >= 3 else 1] for frame in planes.transpose(2, 0, 1, 3)]
-    planes = planes[..., None] if planes.ndim == 2 else planes
-    if planes.shape[2] == 4 and field.image.axes[0] == 0:
+    planes = rows.transpose(0, *(axis + 1 for axis in field.image.axes))
+    if planes.ndim == 5:
+        return [frames[..., : 3 if frames.shape[3] >= 3 else 1] for frames in np.moveaxis(planes, 3, 0)]
+    planes = planes[..., None] if planes.ndim == 3 else planes
+    if planes.shape[3] == 4 and field.image.axes[0] == 0:
         return [planes[..., :3]]
-    step = 1 if planes.shape[2] % 3 else 3
-    return [planes[..., at : at + step] for at in range(0, planes.shape[2], step)]
+    step = 1 if planes.shape[3] % 3 else 3
+    return [planes[..., at : at + step] for at in range(0, planes.shape[3], step)]
 
 
 def as_rgb(frame: np.ndarray, field: Field) -> np.ndarray:
-    """One of `frames_in` as uint8 (H, W, 3)."""
+    """A frame of `frames_in` as uint8 (H, W, 3)."""
     black, white = field.bounds
     frame = np.rint((frame - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
     return np.ascontiguousarray(np.broadcast_to(frame, (*frame.shape[:2], 3)))
@@ -46,10 +47,10 @@ def size_of(field: Field) -> tuple[int, int]:
     return field.image.height, field.image.width
 
 
-def draw_on(array: np.ndarray, field: Field, gliders: Sequence[Glider], time: int) -> None:
+def draw_on(rows: np.ndarray, field: Field, gliders: Gliders, time: int) -> None:
     """A stack's older frames get the objects where they were then, and none from before time 0."""
-    for age, frame in enumerate(reversed(frames_in(array, field))):
-        draw(gliders, frame, max(0, time - age), field.bounds)
+    for age, frames in enumerate(reversed(frames_in(rows, field))):
+        draw(gliders, frames, max(0, time - age), field.bounds)
 
 
 class Paster:
@@ -62,7 +63,6 @@ class Paster:
         pasted = dict(observations)
         for field in self.cameras:
             rows = observations[field.name].cpu().numpy().copy()
-            for row in rows:
-                draw_on(row, field, self.distractors.launch(size_of(field), self.random), time=64)
+            draw_on(rows, field, self.distractors.launch(size_of(field), self.random, len(rows)), time=64)
             pasted[field.name] = torch.from_numpy(rows).to(observations[field.name].device)
         return pasted

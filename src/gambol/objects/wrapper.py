@@ -9,8 +9,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gambol.errors import InputError
 from gambol.objects.cache import ObjectCache, as_cache
-from gambol.objects.gliding import Distractors, Glider
+from gambol.objects.gliding import Distractors
 from gambol.objects.observations import as_rgb, draw_on, find_cameras, frames_in, size_of
+from gambol.objects.painting import Gliders
 from gambol.spaces.tree import assemble, leaves, pick
 
 
@@ -31,7 +32,7 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
             Distractors(as_cache(objects), count, recolor),
             find_cameras(env.observation_space),
         )
-        self._gliders, self._time = list[list[Glider]](), 0
+        self._gliders, self._time = list[Gliders](), 0
         self._seen: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -53,11 +54,11 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
     def render(self) -> Any:
         if self.render_mode != "rgb_array" or self._seen is None:
             return self.env.render()
-        return as_rgb(frames_in(self._seen, self._cameras[0])[-1], self._cameras[0])
+        return as_rgb(frames_in(self._seen[None], self._cameras[0])[-1][0], self._cameras[0])
 
     def _paste(self, observation: Any) -> Any:
         pasted = {field.path: np.array(pick(observation, field.path)) for field in self._cameras}
         for field, gliders in zip(self._cameras, self._gliders, strict=True):
-            draw_on(pasted[field.path], field, gliders, self._time)
+            draw_on(pasted[field.path][None], field, gliders, self._time)
         self._seen, space = pasted[self._cameras[0].path].copy(), self.observation_space
         return assemble(space, (pasted.get(path, pick(observation, path)) for path, _ in leaves(space)))

@@ -37,7 +37,11 @@ _CHARTS = {
 
 
 def write_world_report(
-    path: Path, header: Header, results: Mapping[str, Any], examples: Sequence[Any], folder: RunFolder | None = None
+    path: Path,
+    header: Header,
+    results: Mapping[str, Any],
+    examples: Sequence[tuple[Any, Any, Any]],
+    folder: RunFolder | None = None,
 ) -> None:
     groups = config.TUNE_GROUPS if header.kind == TUNING else config.TRAIN_GROUPS
     options = {

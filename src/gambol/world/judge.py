@@ -11,7 +11,8 @@ from gambol.config.world import CONTEXT, JudgeOptions
 from gambol.episodes import ClipBatch, Clips
 from gambol.motion import MotionReward, make_distance, motion_regions
 from gambol.motion.reward import psnr
-from gambol.objects.gliding import Distractors, cover, draw
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import cover, draw
 from gambol.world.network import Network, Past
 from gambol.world.rollout import imagine
 from gambol.world.sampling import Sampler

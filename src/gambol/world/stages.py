@@ -13,7 +13,8 @@ from gambol.config.world import CONTEXT, TrainOptions
 from gambol.episodes import ClipBatch, Clips
 from gambol.nets.muon import Muon
 from gambol.nets.tensors import frames_to_tensor, to_tensor
-from gambol.objects.gliding import Distractors, draw
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import draw
 from gambol.storage import cache_root, writing
 from gambol.world import fsq
 from gambol.world.network import Network
@@ -85,10 +86,9 @@ class _Supervised(Stage):
     def _paste(self, contexts: np.ndarray, random: np.random.Generator) -> None:
         """Onto (N, frames, H, W, 3), which may be crops. Targets are never pasted."""
         assert self._objects is not None
-        for context in contexts:
-            gliders = self._objects.launch(self.network.layout.size, random, within=context.shape[1:3])
-            for time, frame in enumerate(context):
-                draw(gliders, frame, time)
+        gliders = self._objects.launch(self.network.layout.size, random, len(contexts), contexts.shape[2:4])
+        for time in range(contexts.shape[1]):
+            draw(gliders, contexts[:, time], time)
 
     def _pasted_count(self, count: int, random: np.random.Generator) -> int:
         """Half of a batch stays clean."""

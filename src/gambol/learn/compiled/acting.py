@@ -6,8 +6,8 @@ import numpy as np
 from numpy import float32
 
 from gambol.learn.compiled import dense, heads
-from gambol.learn.compiled.jit import entry_point, helper
 from gambol.learn.compiled.model import Model
+from gambol.nets.jit import entry_point, helper
 
 
 @entry_point

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gambol.learn.compiled.jit import entry_point
+from gambol.nets.jit import entry_point
 
 
 @entry_point

@@ -8,13 +8,13 @@ from gambol.errors import log
 from gambol.explore import Noise, make_noise
 from gambol.learn.compiled import acting
 from gambol.learn.compiled.advantages import gae
-from gambol.learn.compiled.jit import cache_folder
 from gambol.learn.compiled.model import describe_model
-from gambol.learn.compiled.quick_start import blas_without_scipy_linalg
 from gambol.learn.compiled.update import update
 from gambol.learn.losses import Objective, Samples
 from gambol.nets.adam import FlatAdam
+from gambol.nets.jit import cache_folder
 from gambol.nets.moments import CLIP
+from gambol.nets.quick_start import blas_without_scipy_linalg
 from gambol.nets.tensors import to_tensors
 from gambol.policy.network import Policy, State
 from gambol.spaces.observations import Observations

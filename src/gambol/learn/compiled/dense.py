@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy import float32
 
-from gambol.learn.compiled.jit import helper
 from gambol.learn.compiled.model import RELU, TANH
+from gambol.nets.jit import helper
 
 # Polynomials in x², highest power first.
 _TANH_TOP = np.array([1, 2145, 675675, 64324260, 1964187225, 13749310575], float32)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gambol.learn.compiled.dense import input_gradient, linear, linear_backward
-from gambol.learn.compiled.jit import helper
 from gambol.learn.compiled.model import ABS, EXP, SOFTPLUS, Model
+from gambol.nets.jit import helper
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 

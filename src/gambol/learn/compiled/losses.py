@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gambol.learn.compiled.jit import helper
 from gambol.learn.losses import Objective, Samples
+from gambol.nets.jit import helper
 
 
 @helper

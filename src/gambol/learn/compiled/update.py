@@ -6,10 +6,10 @@ import numpy as np
 from numpy import float32
 
 from gambol.learn.compiled import dense, heads, losses
-from gambol.learn.compiled.jit import entry_point, helper
 from gambol.learn.compiled.model import Model
 from gambol.learn.losses import Objective, Samples
 from gambol.nets.adam import BETA1, BETA2, EPSILON
+from gambol.nets.jit import entry_point, helper
 
 
 @helper

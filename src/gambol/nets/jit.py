@@ -12,13 +12,14 @@ from typing import Any, TypeVar, cast
 import numba
 
 from gambol.errors import log
-from gambol.learn.compiled.quick_start import load_without_the_compiler
+from gambol.nets.quick_start import load_without_the_compiler
 from gambol.storage import cache_root
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
+_LEARN = _HERE.parent / "learn"
 # Kernels freeze constants from these files too.
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parents[1] / "nets" / "adam.py", _HERE.parent / "losses.py"]
+_SOURCES = [*sorted(_LEARN.glob("compiled/*.py")), _LEARN / "losses.py", _HERE / "adam.py", Path(__file__)]
 
 
 @cache
