@@ -6,12 +6,16 @@ import multiprocessing
 import os
 import platform
 import statistics
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
+
+SHARED = Path(__file__).parent.parent.parent / "shared/data"
 RESULTS = Path(__file__).parent / "results"
 EVALUATION_SEED = 1_000_000  # no tuning has seen the episodes from here on
 QUIET = {"vector": "sync", "eval_every": 0, "final_episodes": 0, "quiet": True}
@@ -38,6 +42,29 @@ def save(name: str, content: dict[str, Any]) -> None:
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in ({"machine": machine()} | content).items()]
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def keep(name: str, key: str, value: Any) -> None:
+    """Add one entry to a file that other processes may be adding to."""
+    with filelock.FileLock(Path(tempfile.gettempdir(), f"gambol-benchmark-{name}.lock")):
+        save(name, kept(name) | {key: value})
+    print(key, json.dumps(value), flush=True)
+
+
+def kept(name: str) -> dict[str, Any]:
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def chosen_parts(description: str | None, parts: Iterable[str], work: str) -> argparse.Namespace:
+    """The flags of a benchmark that comes in parts."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts), help=f"{', '.join(parts)}; or all")
+    parser.add_argument("--work", type=Path, default=Path("runs", work), help="where data and runs are kept")
+    parser.add_argument("--keep", action="store_true", help="go on with an interrupted comparison")
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    return arguments
 
 
 def train_and_measure(case: Case, seed: int) -> dict[str, Any]:

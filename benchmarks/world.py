@@ -7,18 +7,18 @@ that thread's CPU time, so a busy machine changes little. PushT and Pendulum are
 from a seed that nothing was chosen on.
 """
 
-import argparse
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-import filelock
 import gymnasium as gym
+import harness
 import numpy as np
 import torch
-from harness import EVALUATION_SEED, QUIET, RESULTS, save
+from harness import EVALUATION_SEED, QUIET, SHARED
 
 import gambol
 from gambol.episodes import open_episodes
@@ -29,7 +29,7 @@ from gambol.world.sampling import Sampler
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 import pusht
 
-LEROBOT = Path(__file__).parent.parent.parent / "shared/data/lerobot-v2.1"
+LEROBOT = SHARED / "lerobot-v2.1"
 ONE_THREAD = {"threads": 1, "quiet": True}
 BASES = {"pusht": 15, "textured": 10, "lerobot": 1.5, "pendulum": 3}  # minutes of training
 TUNING_MINUTES = {"pusht": 1, "textured": 1, "lerobot": 1 / 3}
@@ -50,16 +50,11 @@ TUNINGS = {
 FIGURES = ("mae", "roi_mae", "delta_loss", "psnr", "ssim", "repeated_frames", "motion_share")
 
 
-def keep(name, value):
-    with filelock.FileLock(WORK / "results.lock"):
-        path = RESULTS / "world.json"
-        known = json.loads(path.read_text()) if path.exists() else {}
-        save("world", known | {name: value})
-    print(name, json.dumps(value), flush=True)
+keep = partial(harness.keep, "world")
 
 
 def is_kept(name):
-    return KEEP and name in json.loads((RESULTS / "world.json").read_text())
+    return KEEP and name in harness.kept("world")
 
 
 def data(name, for_evaluation=False):
@@ -300,14 +295,9 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all if none is named")
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark-world"))
-    parser.add_argument("--keep", action="store_true", help="go on with an interrupted comparison of tunings")
-    arguments = parser.parse_args()
+    arguments = harness.chosen_parts(__doc__, PARTS, "benchmark-world")
     WORK, KEEP = arguments.work, arguments.keep
-    WORK.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     loop.time = SimpleNamespace(monotonic=time.process_time)
-    for part in arguments.parts or PARTS:
+    for part in arguments.parts:
         PARTS[part]()

@@ -49,7 +49,7 @@ def test_the_consistency_loss_is_the_kl_plus_half_the_values_squared_error(thing
         features = [policy.features(each)[:8] for each in (sight, changed)]
         kl = torch.distributions.kl_divergence(*(torch.distributions.Normal(policy.actor(x)[1], 1) for x in features))
         expected = kl.sum(dim=1) + (policy.values(features[0]) - policy.values(features[1]))[:, 0] ** 2 / 2
-        torch.testing.assert_close(consistency(sight, policy.features(sight)), 2 * expected.mean())
+        torch.testing.assert_close(consistency(sight, policy.features(sight)), 2 * expected.log1p().mean())
 
 
 @pytest.mark.parametrize("source", ["things", "online"])

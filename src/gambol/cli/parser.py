@@ -66,7 +66,7 @@ def _add_options(group: Any, options: dict[str, Option], show_defaults: bool = T
             else {"metavar": "X"}
         )
         group.add_argument(_flag(name), help=option.help + suffix, **common)
-        for alias in (alias for alias, target in ALIASES.items() if target == name):
+        for alias in (alias for alias, target in ALIASES.items() if target == name and alias[-1] != "_"):
             group.add_argument(_flag(alias), help=argparse.SUPPRESS, **common)
 
 

@@ -20,7 +20,7 @@ STD_HEADS = ("SCALAR", "DIAG", "FULL", "CONT_SCALAR", "CONT_DIAG", "CONT_FULL", 
 class RunOptions:
     """The run"""
 
-    algo: str = option("ppo", choice("ppo", "a2c"), "ppo or a2c")
+    algo: str = option("ppo", choice("ppo", "a2c", "a3c"), "ppo, a2c or a3c")
     steps: int = option(300_000, whole(1, MAX_STEPS), "env steps in all, rounded up to whole rollouts")
     seed: int = option(0, whole(0, MAX_SEED), "seed of every random draw")
     preset: str = option("auto", values.text, "a task whose tuned settings to take, auto, or none")
@@ -35,7 +35,7 @@ class RunOptions:
 class EnvOptions:
     """Envs"""
 
-    envs: int = option(8, whole(1, 65_536), "copies of the env")
+    envs: int = option(8, whole(1, 65_536), "copies of the env; with workers, in each")
     env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments, as KEY=VALUE")
     wrappers: tuple[str, ...] = option((), values.names, "wrappers, innermost first, as NAME[:KEY=VALUE,...]")
     pixels: bool = option(False, switch, "observe the env's rendered frames, and nothing else")
@@ -51,6 +51,23 @@ class EnvOptions:
         None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", "subprocess"
     )
     replay_cap: int = option(10_000, whole(0, 10**7), "longest episode that resume replays; 0 replays none")
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """Workers"""
+
+    workers: int = option(0, whole(0, 4096), "Ray actors that step the envs; 2 for a3c if unset")
+    address: str | None = option(
+        None, optional(values.address), "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset", "workers"
+    )
+    max_staleness: int | None = option(
+        None, optional(whole(0, 10**9)), "drop a gradient that is more updates old than this", "a3c"
+    )
+    worker_timeout: float | None = option(
+        None, automatic(real(0, 1e7, above=True)), "seconds of silence after which a worker is replaced", "workers"
+    )
+    max_restarts: int = option(3, whole(0, 10**9), "times in a row that a failing worker is replaced", "workers")
 
 
 @dataclass(frozen=True)
@@ -120,10 +137,10 @@ class LearnOptions:
     vf_coef: float = option(0.5, real(0), "weight of the value loss", "critic")
     max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
     use_gae: bool = option(True, switch, "estimate advantages by GAE")
-    use_critic: bool = option(True, switch, "learn a value function", "a2c")
+    use_critic: bool = option(True, switch, "learn a value function", "unclipped")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
     clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
-    consistency: float = option(1.0, real(0), "weight of acting on pasted frames as on clean ones", "objects")
+    consistency: float = option(0.05, real(0), "weight of acting on pasted frames as on clean ones", "objects")
     action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
 
 
@@ -163,6 +180,7 @@ class Config:
 
     run: RunOptions
     env: EnvOptions
+    workers: WorkerOptions
     explore: ExploreOptions
     net: NetOptions
     rewards: RewardOptions
@@ -184,6 +202,10 @@ class Config:
     def value_heads(self) -> int:
         return 1 + len(added(self.rewards.signals))
 
+    @property
+    def all_envs(self) -> int:
+        return self.env.envs * max(1, self.workers.workers)
+
     def flat(self) -> dict[str, Any]:
         return {name: value for group in GROUPS for name, value in vars(getattr(self, group)).items()}
 
@@ -202,6 +224,7 @@ LAUNCH = options_of(LaunchOptions)  # flags and keys of a config file too, but n
 # What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.
 CHANGEABLE = (
     *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "signals", "replay_cap"),
+    *("address", "max_staleness", "worker_timeout", "max_restarts"),
     *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
 )
 
@@ -213,6 +236,10 @@ ALIASES = {
     "n_envs": "envs",
     "num_envs": "envs",  # Gymnasium and CleanRL
     "lambda": "gae_lambda",  # RLlib
+    "lambda_": "gae_lambda",
+    "num_workers": "workers",
+    "num_rollout_workers": "workers",
+    "num_envs_per_worker": "envs",
     "vf_loss_coeff": "vf_coef",
     "entropy_coeff": "ent_coef",
     "grad_clip": "max_grad_norm",

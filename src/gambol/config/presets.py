@@ -17,6 +17,16 @@ ALGORITHMS: dict[str, Values] = {
         "max_grad_norm": 40.0,
         "normalize_advantage": False,
     },
+    "a3c": {  # RLlib's
+        "workers": 2,
+        "envs": 1,
+        "n_steps": 10,
+        "learning_rate": 1e-4,
+        "gae_lambda": 1.0,
+        "ent_coef": 0.01,
+        "max_grad_norm": 40.0,
+        "normalize_advantage": False,
+    },
 }
 _CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # from the table in docs/benchmarks.md
 # What a kind of task or policy changes.
@@ -27,6 +37,7 @@ TRAITS: dict[str, dict[str, Values]] = {
         "images": {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 5e-4},
     },
     "a2c": {"continuous": _CONTINUOUS, "signals": {"normalize_advantage": True}},
+    "a3c": {"continuous": _CONTINUOUS, "signals": {"normalize_advantage": True}},
 }
 # Presets that serve every id of a pattern.
 FAMILIES = {"MiniGrid": r"MiniGrid-|BabyAI-", "Atari": r"ALE/|\w+NoFrameskip-", "PointMaze": r"PointMaze_"}
@@ -75,6 +86,18 @@ PRESETS: dict[str, dict[str, Values]] = {
         "CartPole-v1": {"steps": 300_000, "n_steps": 32, "learning_rate": 2e-3, "lr_schedule": "linear"},
         "MountainCarContinuous-v0": {"steps": 100_000, "noise": "PINK", "n_steps": 64},
         "Atari": {**_ATARI, "envs": 16, "n_steps": 5, "learning_rate": 7e-4},
+    },
+    "a3c": {
+        "CartPole-v1": {"steps": 300_000, "envs": 8, "n_steps": 32, "ent_coef": 0.0, **_FALLING, "learning_rate": 2e-3},
+        "MountainCarContinuous-v0": {
+            "steps": 100_000,
+            "noise": "PINK",
+            "envs": 8,
+            "n_steps": 64,
+            "ent_coef": 0.0,
+            "learning_rate": 1e-3,
+        },
+        "Atari": {**_ATARI, "n_steps": 20},
     },
 }
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gambol.config import presets
 from gambol.config.declare import Option, options_of, plain_key
+from gambol.config.objects import ONLINE
 from gambol.config.options import ALIASES, OPTIONS, Config
 from gambol.config.signals import added, extrinsic
 from gambol.errors import InputError, unknown_name
@@ -33,7 +34,9 @@ class Task:
 # When an option applies, and what to say when it is given and does not.
 CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "ppo": (lambda config, _: config.run.algo == "ppo", "applies only to ppo"),
-    "a2c": (lambda config, _: config.run.algo == "a2c", "applies only to a2c"),
+    "unclipped": (lambda config, _: config.run.algo != "ppo", "applies only to a2c and a3c"),
+    "a3c": (lambda config, _: config.run.algo == "a3c", "applies only to a3c"),
+    "workers": (lambda config, _: config.workers.workers > 0, "has no effect without --workers"),
     "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
     "gae": (lambda config, _: config.learn.use_gae, "has no effect with use_gae off"),
     "critic": (lambda config, _: config.learn.use_critic, "has no effect with use_critic off"),
@@ -114,6 +117,8 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     layered = presets.defaults(algo, preset, [trait for trait, has in traits.items() if has]) | dict(inherited or {})
     if (gamma := extrinsic(given.get("signals", ())).gamma) is not None and given.setdefault("gamma", gamma) != gamma:
         raise InputError(f"{settings['gamma'].origin} and the gamma of the signal extrinsic are one number; give one")
+    if algo != "a3c" and given.get("workers") and "envs" not in chosen:  # the rollout keeps its size
+        layered["envs"] = -(-layered.get("envs", OPTIONS["envs"].default) // given["workers"])
     if "prior" in given and given["prior"] != layered.get("prior"):
         layered.pop("cond_noise", None)  # it was chosen for another kernel
     config = Config.from_flat(layered | given | {"preset": preset})
@@ -129,6 +134,10 @@ def applies(name: str, config: Config, task: Task) -> bool:
 def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) -> None:
     if config.explore.prior is not None and not task.continuous:
         raise InputError(f"the prior {config.explore.prior} needs continuous actions, and {task.name}'s are discrete")
+    if config.run.algo == "a3c" and not config.workers.workers:
+        raise InputError("a3c needs at least one worker; without workers, take a2c")
+    if config.run.algo == "a3c" and config.objects.objects == ONLINE:
+        raise InputError("a3c's fragments are too short to mine; give --objects a file from `gambol objects mine`")
     for name, setting in settings.items():
         needs = OPTIONS[name].needs
         asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default

@@ -59,6 +59,6 @@ def _overlay(under: Settings, over: Settings) -> Settings:
 
 def _without_unneeded(common: Settings, swept: dict[str, Any]) -> Settings:
     """In a sweep over priors, algorithms or the like, an option goes only to the runs that it applies to."""
-    unmet = {name for name in ("prior", "memory", "signals", "pixels", "cnn") if not swept.get(name, True)}
-    unmet |= {"ppo", "a2c"} - {swept["algo"]} if "algo" in swept else set()
+    unmet = {name for name in ("prior", "memory", "signals", "pixels", "cnn", "workers") if not swept.get(name, True)}
+    unmet |= {"ppo": {"unclipped", "a3c"}, "a2c": {"ppo", "a3c"}, "a3c": {"ppo"}, None: set()}[swept.get("algo")]
     return {name: setting for name, setting in common.items() if OPTIONS[name].needs not in unmet}

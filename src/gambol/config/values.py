@@ -237,3 +237,13 @@ def from_json(value: Any) -> Any:
             return {from_json(key): from_json(item) for key, item in pairs}
         return {key: from_json(item) for key, item in value.items()}
     return [from_json(item) for item in value] if isinstance(value, list) else value
+
+
+def address(value: Any) -> str:
+    """Of a Ray cluster's head."""
+    found = text(value)
+    if found.lower() == "auto":
+        return "auto"
+    if not (match := re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", found)) or int(match[1]) > 65535:
+        raise ValueError(f"expected HOST:PORT of a Ray cluster's head, such as 10.0.0.1:6379, or auto; got {found!r}")
+    return found

@@ -56,6 +56,10 @@ class EnvSource:
         has_place = isinstance(self.target, str) and imports.split_name(self.target)[0] is not None
         return replace(self, spec=None) if has_place else self
 
+    def arrived(self) -> Self:
+        """A `portable` one, in the other process."""
+        return self if self.spec is not None else self.find(self.target, self.kwargs, self.wrappers, self.view)
+
     def rendering(self) -> Self:
         """The same env, drawing frames if its maker can be told to."""
         if self.is_instance or not (self.spec or imports.accepts(self._factory(), "render_mode", via_kwargs=True)):

@@ -52,9 +52,7 @@ def _answer(requests: BinaryIO, replies: BinaryIO) -> None:
     recipe = receive(requests)
     with making("the env in another process"):
         source, share, replay_cap = pickle.loads(recipe)
-        if source.spec is None:
-            source = EnvSource.find(source.target, source.kwargs, source.wrappers, source.view)
-        envs = make_envs(source, share, replay_cap)
+        envs = make_envs(source.arrived(), share, replay_cap)
     with closing(envs):
         _send(replies, None)
         while True:

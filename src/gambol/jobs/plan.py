@@ -12,13 +12,14 @@ from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
 from gambol.config.signals import added
 from gambol.config.values import CUSTOM
+from gambol.distributed.cluster import import_ray
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.supply import EnvSupply
 from gambol.envs.view import View
 from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.kernels import KERNELS
-from gambol.explore.noise_table import NOISES
+from gambol.explore.noise_table import NOISES, is_factory
 from gambol.explore.specs import parse_spec
 from gambol.jobs.seeds import derive_seed
 from gambol.jobs.signals import make_signals
@@ -96,11 +97,21 @@ class Plan:
 
         return TrainingObjects(self.config, policy, signals, self.custom.objects, stored)
 
+    def check_size_and_workers(self, policy: Policy) -> None:
+        config = self.config
+        self.supply.check(config.env)
+        check_rollout_size(policy, config.all_envs, config.learn.n_steps)
+        if config.workers.workers:
+            if self.supply.source.is_instance:
+                raise InputError("each worker makes its own envs: give an id, or a function that makes the env")
+            if self.custom.noise is not None and not is_factory(self.custom.noise):
+                raise InputError("each worker makes its own noise: give its name or a factory, not an object")
+            import_ray()
+
     def check(self) -> None:
         """Refuse whatever building the run would refuse."""
         config, policy = self.config, self.make_first_policy()
-        self.supply.check(config.env)
-        check_rollout_size(policy, config.env.envs, config.learn.n_steps)
+        self.check_size_and_workers(policy)
         check_backend(config.run.backend, policy.to(checked_device(config.run.device)))
         self.make_noise(config.env.envs, policy, "noise")
         make_signals(config, self.supply, self.custom.signals)

@@ -7,8 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gambol.config.options import CHANGEABLE, Config, WatchOptions
-from gambol.config.resolve import Settings, config_from_json, given_values
+from gambol.config.options import CHANGEABLE, OPTIONS, Config, WatchOptions, WorkerOptions
+from gambol.config.resolve import CONDITIONS, Settings, Task, config_from_json, given_values
 from gambol.config.signals import Spec, parse_spec
 from gambol.config.values import CUSTOM
 from gambol.envs.stored import is_same_env, stored_source
@@ -23,7 +23,14 @@ from gambol.policy.agent import Agent
 from gambol.runs.checkpoint import Checkpoint
 from gambol.runs.folder import RunFolder
 
-_HARMLESS = ("steps", "replay_cap", *(entry.name for entry in fields(WatchOptions)))
+_HARMLESS = (
+    "steps",
+    "replay_cap",
+    "address",
+    "worker_timeout",
+    "max_restarts",
+    *(entry.name for entry in fields(WatchOptions)),
+)
 
 
 def resume(
@@ -61,6 +68,15 @@ def _plan(env_name: str, config: Config, env: Any, settings: Settings, custom: C
         raise InputError("a run resumes with its own noise: pass noise=... to gambol.resume only if it was an object")
     given = given_values(settings)
     _check_signals(config, given.get("signals"))
+    if config.workers.address is not None and "address" not in given:
+        raise InputError(
+            "this run's workers were on a cluster, and gambol joins none that only a config names. "
+            f"Pass --address {config.workers.address}, or --address none for a private Ray"
+        )
+    for name in given.keys() & {entry.name for entry in fields(WorkerOptions)}:
+        is_met, cause = CONDITIONS[OPTIONS[name].needs or ""]
+        if not is_met(config, Task(env_name, False)):
+            raise InputError(f"{settings[name].origin} {cause}")
     wrappers = given.get("wrappers") if custom.wrappers is None else custom.wrappers
     source = stored_source(env_name, config.env, env, given.get("env_kwargs"), wrappers)
     config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
@@ -89,7 +105,7 @@ def _compare(config: Config, path: Path, checkpoint: Checkpoint, steps_given: bo
         raise InputError(f"steps is the new total, and the run has already taken {checkpoint.step:,}")
     changed = [name for name in now if now[name] != before[name]]
     _check_signals(config, before["signals"])
-    if fixed := [name for name in changed if name in (*STRUCTURE, "algo", "envs", "noise")]:
+    if fixed := [name for name in changed if name in (*STRUCTURE, "algo", "envs", "workers", "noise")]:
         raise InputError(f"config.json has been edited, and these cannot change within a run: {', '.join(fixed)}")
     if telling := [f"{name} from {before[name]} to {now[name]}" for name in changed if name not in _HARMLESS]:
         log.warning(f"Changed since the checkpoint: {'; '.join(telling)}.")

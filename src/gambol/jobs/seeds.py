@@ -6,9 +6,14 @@ import numpy as np
 
 
 def derive_seeds(seed: int, purpose: str, count: int, step: int = 0) -> list[int]:
-    """Below 2³⁰, which leaves room to count episodes on, in envs that take only 32-bit seeds."""
+    """Distinct, and below 2³⁰, which leaves room to count episodes on, in envs that take only 32-bit seeds."""
     sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), step))
-    return (sequence.generate_state(count) >> 2).tolist()
+    seeds: dict[int, None] = {}
+    for drawn in (sequence.generate_state(count) >> 2).tolist():
+        while drawn in seeds:
+            drawn = (drawn + 1) % 2**30
+        seeds[drawn] = None
+    return list(seeds)
 
 
 def derive_seed(seed: int, purpose: str) -> int:

@@ -107,7 +107,8 @@ def _resume_command(plan: Plan, folder: RunFolder) -> str:
     name, wrappers = plan.supply.name, plan.config.env.wrappers
     if name.startswith(PYTHON) or plan.custom.noise is not None or plan.custom.wrappers or plan.custom.signals:
         return f"gambol.resume({str(folder.path)!r}, ...), giving again what were Python objects"
-    return folder.resume_command(*naming_flags(name, wrappers), *signal_flags(plan.config))
+    cluster = ["--address", address] if (address := plan.config.workers.address) else []
+    return folder.resume_command(*naming_flags(name, wrappers), *signal_flags(plan.config), *cluster)
 
 
 def _headline(trainer: Trainer, recorder: Recorder | None) -> dict[str, str]:
@@ -125,7 +126,7 @@ def _headline(trainer: Trainer, recorder: Recorder | None) -> dict[str, str]:
         "explore": exploration,
         "sees": _what_it_sees(trainer),
         "signals": ", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals),
-        "envs": f"{trainer.envs.count} {trainer.envs.description}",
+        "envs": trainer.where,
         "backend": f"{trainer.backend.name} ({trainer.backend_reason})",
     }
     lines["run"] = "" if recorder is None else str(recorder.folder.path)

@@ -10,7 +10,9 @@ from gambol.config.options import Config
 from gambol.config.values import CUSTOM
 from gambol.errors import InputError, log
 from gambol.jobs.seeds import derive_seed
+from gambol.learn.backend import Backend
 from gambol.learn.consistency import Consistency
+from gambol.learn.reference import ReferenceBackend
 from gambol.learn.rollout import Rollout
 from gambol.objects import Distractors, ObjectCache
 from gambol.objects.cache import as_cache
@@ -54,6 +56,10 @@ class TrainingObjects:
         for signal in signals:
             if isinstance(signal, Curiosity):
                 signal.augment = self._paste
+
+    def attach(self, backend: Backend) -> None:
+        assert isinstance(backend, ReferenceBackend)  # the kernels take no images
+        backend.regularizer = self.consistency
 
     def mine(self, rollout: Rollout, update: int) -> None:
         """One env's frames from one camera, by turns."""

@@ -30,6 +30,11 @@ class Backend(Protocol):
     ) -> np.ndarray:
         """As `advantages.gae`."""
 
+    def whole_gradient(
+        self, samples: Samples, order: np.ndarray, objective: Objective
+    ) -> tuple[np.ndarray, list[float]]:
+        """Of all samples as one minibatch, with its `Terms`. The weights stay as they are."""
+
     def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:
         """Take a step for each minibatch of each row of `orders` (epochs, batch), until the KL passes its limit.
 

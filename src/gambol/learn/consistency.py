@@ -14,9 +14,10 @@ Augment = Callable[[Mapping[str, Tensor]], dict[str, Tensor] | None]  # None whi
 
 
 class Consistency:
-    """weight · mean(KL(π(clean) ‖ π(changed)) + ½ (V(changed) − V(clean))²), on the first half of a minibatch.
+    """weight · mean log(1 + KL(π(clean) ‖ π(changed)) + ½ (V(changed) − V(clean))²), on half of a minibatch.
 
-    The clean side is the target and gets no gradient. σ is taken as the clean frame's on both sides.
+    The clean side is the target and gets no gradient. σ is taken as the clean frame's on both sides. The logarithm
+    mutes frames in which an object hides what matters, where no policy could agree.
     """
 
     def __init__(self, policy: Policy, augment: Augment, weight: float) -> None:
@@ -40,8 +41,8 @@ class Consistency:
             losses = losses + ((mean - true_mean) / std).square().sum(dim=1) / 2
         for new, true in zip(logits, true_logits, strict=True):
             losses = losses + (true.softmax(dim=1) * (true.log_softmax(dim=1) - new.log_softmax(dim=1))).sum(dim=1)
-        self._losses.append(losses.detach().mean())
-        return self._weight * losses.mean()
+        self._losses.append((loss := losses.log1p().mean()).detach())
+        return self._weight * loss
 
     def take_metrics(self) -> dict[str, float]:
         losses, self._losses = self._losses, []

@@ -62,12 +62,44 @@ class Learner:
         samples = self.prepare(rollout, rewards)
         objective = make_objective(self._algo, self._options, count, remaining)
         rows = self._backend.update(samples, self._orders(samples, objective.is_ppo), objective)
-        if not (np.isfinite(rows).all() and np.isfinite(self._adam.weights.cpu().numpy()).all()):
+        self._check_finite(rows)
+        return self._metrics(rows.mean(axis=0).tolist(), samples, objective) | signal_metrics
+
+    def gradient(self, rollout: Rollout, rewards: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        """A2C's, unclipped, for another learner to `observe` the rollout and `apply`."""
+        samples = self.prepare(rollout, rewards)
+        objective = make_objective(self._algo, self._options, rollout.steps, 1.0)
+        gradient, terms = self._backend.whole_gradient(samples, self._orders(samples, False)[0], objective)
+        return gradient, self._metrics([*terms, math.nan], samples, objective)
+
+    def observe(self, rollout: Rollout) -> None:
+        """Take a rollout into the observations' moments, as `prepare` does."""
+        policy = self._policy
+        seen = to_tensors(
+            {name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()}, policy.device
+        )
+        policy.update_moments(policy.encoder.flatten(seen), seen)
+
+    def apply(self, gradient: np.ndarray, remaining: float) -> dict[str, float]:
+        objective, slopes = make_objective(self._algo, self._options, 1, remaining), torch.tensor(gradient)
+        norm = self._adam.apply(slopes.to(self._policy.device), objective.learning_rate, objective.max_grad_norm).item()
+        self._check_finite(norm)
+        return {
+            "train/grad_norm": norm,
+            "train/learning_rate": objective.learning_rate,
+            "train/n_updates": self.updates,
+        }
+
+    @property
+    def updates(self) -> int:
+        return self._adam.steps
+
+    def _check_finite(self, figures: np.ndarray | float) -> None:
+        if not (np.isfinite(figures).all() and np.isfinite(self._adam.weights.cpu().numpy()).all()):
             raise DivergedError(
                 "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
                 "learning rate, raise min_std, or keep observations and rewards normalised."
             )
-        return self._metrics(rows.mean(axis=0).tolist(), samples, objective) | signal_metrics
 
     @torch.no_grad()
     def prepare(self, rollout: Rollout, rewards: np.ndarray) -> Samples:
@@ -132,7 +164,7 @@ class Learner:
     def _mix(self, advantages: np.ndarray) -> np.ndarray:
         """Average over the signals that are on. A2C's one minibatch is standardised here, and PPO's in its loss."""
         mixed = advantages[:, self.rewards.is_on].mean(axis=1)
-        if self._algo == "a2c" and self._options.normalize_advantage and len(mixed) > 1:
+        if self._algo != "ppo" and self._options.normalize_advantage and len(mixed) > 1:
             return (mixed - mixed.mean()) / (mixed.std(ddof=1) + 1e-8)
         return mixed
 

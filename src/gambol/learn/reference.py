@@ -40,6 +40,13 @@ class ReferenceBackend:
             terms = terms._replace(loss=terms.loss + more)
         return self._adam.gradient(terms.loss), terms
 
+    def whole_gradient(
+        self, samples: Samples, order: np.ndarray, objective: Objective
+    ) -> tuple[np.ndarray, list[float]]:
+        rows = torch.from_numpy(order).to(self._device)
+        gradient, terms = self.gradient(Samples(*(column[rows] for column in samples)), objective)
+        return gradient.cpu().numpy(), [term.item() for term in terms]
+
     def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:
         rows = []
         for order in torch.from_numpy(orders).to(self._device):

@@ -1,5 +1,6 @@
 """What a policy did and saw over a stretch of steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,3 +42,14 @@ class Rollout:
     def cuts(self) -> np.ndarray:
         """(T, N); True where the next step does not go on from this one."""
         return self.terminated | self.truncated | ~self.valid
+
+
+def join_rollouts(parts: Sequence[Rollout]) -> Rollout:
+    """Of equal shapes, with their envs side by side."""
+    envs, finals = parts[0].valid.shape[1], []
+    for at, part in enumerate(parts):
+        finals += [each._replace(ending=each.ending._replace(env=at * envs + each.ending.env)) for each in part.finals]
+    names = (name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray))
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts], axis=1) for name in names}
+    seen = {name: np.concatenate([part.observations[name] for part in parts], axis=1) for name in parts[0].observations}
+    return Rollout(seen, **arrays, finals=sorted(finals, key=lambda final: final.step))

@@ -20,11 +20,11 @@ class TrainingStatistics:
         self._marks = deque([self._jitter])
         self.first_actions = self.last_actions = np.empty((0, action_width), np.float32)  # of env 0
 
-    def add(self, rollout: Rollout, step: int) -> dict[str, float]:
+    def add(self, rollout: Rollout, step: int, holds_first_env: bool = True) -> dict[str, float]:
         """Take in the rollout that ended at `step`, and return metrics under Stable-Baselines3's names."""
         endings = (final.ending for final in rollout.finals)
         self._episodes.extend((end.total_reward, end.length, end.success) for end in endings)
-        actions = rollout.actions[rollout.valid[:, 0], 0]
+        actions = rollout.actions[rollout.valid[:, 0] & holds_first_env, 0]
         if len(self.first_actions) < TRACE_STEPS:
             self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]
         self.last_actions = np.concatenate([self.last_actions, actions])[-TRACE_STEPS:]

@@ -37,6 +37,7 @@ DIAGNOSTICS = {
     "Explained variance": {"train/explained_variance": ""},
     "Approximate KL": {"train/approx_kl": ""},
     "Consistency loss on pasted frames": {"train/consistency_loss": ""},
+    "Staleness of gradients": {"workers/staleness_mean": "mean of the last 100", "workers/staleness_max": "highest"},
     "Gradient norm": {"train/grad_norm": ""},
 }
 

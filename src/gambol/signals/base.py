@@ -34,6 +34,7 @@ class Signal:
     """A reward with its own strength, discount and value head. A subclass defines `reward`."""
 
     survives_termination = False  # if true, its value is bootstrapped after a termination too
+    follows_envs = True  # whether it keeps anything for each env; if not, A3C need not pad its batches to all envs
 
     def __init__(
         self,

@@ -31,6 +31,7 @@ class E3B(Curiosity):
     φ is learnt as curiosity learns it, and scaled to length 1. Batches are (steps, envs), in order, with `ends`.
     """
 
+    follows_envs = True
     _options_type = E3BOptions
 
     def _build(self, generator: torch.Generator) -> nn.Module:

@@ -30,6 +30,7 @@ class LearnedSignal(Signal):
     """
 
     survives_termination = True  # so that dying is neither feared nor sought
+    follows_envs = False
     _options_type: ClassVar[type[LearnedOptions]] = LearnedOptions
     _ceiling = 1.0
 

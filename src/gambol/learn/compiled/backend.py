@@ -52,6 +52,13 @@ class CompiledBackend:
         actions = acting.sample(self._weights, model, features, outputs, eps, prior_mean, *self._bounds, history)
         return actions, prior_mean
 
+    def whole_gradient(
+        self, samples: Samples, order: np.ndarray, objective: Objective
+    ) -> tuple[np.ndarray, list[float]]:
+        # A KL limit below 0 ends the update before its step.
+        rows = self.update(samples, order[None], objective._replace(stop_kl=-1.0))
+        return self.gradient.copy(), rows[0, :-1].tolist()
+
     def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:
         adam, arrays = self._adam, Samples(*(column.contiguous().numpy() for column in samples))
         state = self._weights, adam.mean.numpy(), adam.square.numpy(), self.gradient, adam.steps

@@ -1,0 +1,1 @@
+"""Placing work on Ray and on `torch.distributed`. Nothing here knows what the work is."""
