@@ -33,11 +33,12 @@ LEROBOT = SHARED / "lerobot-v2.1"
 ONE_THREAD = {"threads": 1, "quiet": True}
 BASES = {"pusht": 15, "textured": 10, "lerobot": 1.5, "pendulum": 3}  # minutes of training
 TUNING_MINUTES = {"pusht": 1, "textured": 1, "lerobot": 1 / 3}
-_PUBLISHED = {"credit": "rollout", "group": 16, "batch_size": 1}
+_PLAIN = {"keep_motion": False}
+_PUBLISHED = _PLAIN | {"credit": "rollout", "group": 16, "batch_size": 1}
 WAYS = {
-    "motion": {},
-    "global": {"reward": "global"},
-    "keep-motion": {"keep_motion": True},
+    "motion": _PLAIN,
+    "global": _PLAIN | {"reward": "global"},
+    "keep-motion": {},
     "motion-rollout": _PUBLISHED,
     "global-rollout": _PUBLISHED | {"reward": "global"},
 }

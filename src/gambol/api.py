@@ -15,6 +15,7 @@ from gambol.config.options import LAUNCH
 from gambol.config.resolve import Settings, given_values, parse_group, parse_settings, parse_value
 from gambol.config.sweeps import expand
 from gambol.config.values import CUSTOM
+from gambol.distributed.ranks import find_team
 from gambol.errors import InputError
 from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
@@ -221,9 +222,9 @@ def _world_options(groups: tuple[Any, ...], options: dict[str, Any], config: Pat
 
 
 def _new_run(given: dict[str, Any]) -> RunFolder | None:
-    if "out" not in given:
+    if (out := given.pop("out", None)) is None or not find_team().leads:
         return None
-    (folder := _folder(given.pop("out"), "out")).check_unused()
+    (folder := _folder(out, "out")).check_unused()
     return folder
 
 

@@ -61,7 +61,9 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
     split, ends = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05, np.empty(0)), {}
     for kl in (0, 30):
         network, random = copy.deepcopy(world._network), np.random.default_rng(0)
-        options = TuneOptions(learning_rate=0.02, kl=kl, epochs=epochs, credit="rollout", batch_size=1)
+        options = TuneOptions(
+            learning_rate=0.02, kl=kl, epochs=epochs, credit="rollout", batch_size=1, keep_motion=False
+        )
         stage = FirstDigit(network, split, options, None)
         before = stage.validate(16)["reward"]
         rows = [stage.update(random, 0) for _ in range(60 // epochs)]

@@ -40,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         show_traceback = arguments.traceback
         with _stdout_to_stderr() if arguments.json else nullcontext():
             outcome = _COMMANDS[arguments.command](arguments)
-        print(json.dumps(outcome.results) if arguments.json else printable(outcome.text), flush=True)
+        if outcome.results:
+            print(json.dumps(outcome.results) if arguments.json else printable(outcome.text), flush=True)
         if outcome.failure is not None:
             raise outcome.failure
     except GambolError as error:

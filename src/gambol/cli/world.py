@@ -23,7 +23,7 @@ def train(arguments: Namespace) -> Outcome:
 
     with _new_folder(given.pop("out", None), arguments.target, "world") as folder:
         job = Training.new(parse_path(arguments.target), given, arguments.quiet)
-        return _outcome(job.start(folder, (), arguments.quiet).results, report=folder.report)
+        return _learnt(job.start(folder, (), arguments.quiet).results, folder)
 
 
 def tune(arguments: Namespace) -> Outcome:
@@ -33,7 +33,7 @@ def tune(arguments: Namespace) -> Outcome:
 
     with _new_folder(given.pop("out", None), arguments.target, "tuned") as folder:
         job = Tuning.new(arguments.target, _data(arguments), given, arguments.quiet)
-        return _outcome(job.start(folder, (), arguments.quiet).results, report=folder.report)
+        return _learnt(job.start(folder, (), arguments.quiet).results, folder)
 
 
 def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
@@ -44,7 +44,7 @@ def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
     with importing():
         from gambol.jobs.world import resume as job
 
-    return _outcome(job.resume(folder, _data(arguments), given, (), arguments.quiet).results, report=folder.report)
+    return _learnt(job.resume(folder, _data(arguments), given, (), arguments.quiet).results, folder)
 
 
 def evaluate(arguments: Namespace) -> Outcome:
@@ -85,13 +85,21 @@ def _load(path: str, given: dict[str, Any]) -> Any:
     return rebuild_model(*find_checkpoint(path, given.get("checkpoint")), machine)
 
 
-def _new_folder(out: str | None, name: str, suffix: str) -> AbstractContextManager["RunFolder"]:
+def _new_folder(out: str | None, name: str, suffix: str) -> AbstractContextManager["RunFolder | None"]:
+    from gambol.distributed.ranks import find_team
     from gambol.runs.folder import RunFolder, numbered_folder
 
+    if not find_team().leads:
+        return nullcontext()
     if out is None:
         return numbered_folder(Path(name).resolve().name, suffix)
     (folder := RunFolder(Path(out))).check_unused()
     return nullcontext(folder)
+
+
+def _learnt(results: dict[str, Any], folder: "RunFolder | None") -> Outcome:
+    """Under torchrun, only the first rank has results."""
+    return _outcome(results, report=folder.report) if results and folder else Outcome({}, "")
 
 
 def _outcome(results: dict[str, Any], **files: Any) -> Outcome:

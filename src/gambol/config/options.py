@@ -140,7 +140,7 @@ class LearnOptions:
     use_critic: bool = option(True, switch, "learn a value function", "unclipped")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
     clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
-    consistency: float = option(0.05, real(0), "weight of acting on pasted frames as on clean ones", "objects")
+    consistency: float = option(0.02, real(0), "weight of acting on pasted frames as on clean ones", "objects")
     action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
 
 

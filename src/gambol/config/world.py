@@ -99,7 +99,7 @@ class TuneOptions:
     alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
     beta: float = option(0.25, real(0), "weight of the loss in the change between frames")
     keep_motion: bool = option(
-        False, switch, "pay for motion as far as it takes to keep the untuned model's share of it"
+        True, switch, "pay for motion as far as it takes to keep the untuned model's share of it"
     )
     group: int = option(8, whole(2, 1024), "rollouts of each clip")
     batch_size: int = option(2, whole(1, 2**12), "clips for each update")

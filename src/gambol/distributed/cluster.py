@@ -70,7 +70,7 @@ def _private(ray: Any, workers: int) -> Iterator[None]:
         stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(_token(ray))
         stack.enter_context(_variables(_NO_REPORTS | _NO_CLUSTER))
-        before, started = set(psutil.Process().children()), set()
+        before, started = set(psutil.Process().children()), set[Any]()
         stack.callback(_shut_down, ray, psutil, started)
         try:
             _init(ray, "local", num_cpus=workers, num_gpus=0, _node_ip_address=_LOOPBACK, _temp_dir=folder)

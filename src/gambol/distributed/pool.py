@@ -40,7 +40,7 @@ class _Actor:
         try:
             make = pickle.loads(recipe)
         except (ImportError, AttributeError) as error:
-            raise InputError(f"a worker cannot load the env's code ({error}); every node needs it") from None
+            raise InputError(f"cannot load the env's code ({error}); every node needs it") from None
         self._worker = make()
 
 

@@ -45,6 +45,8 @@ class Curiosity(LearnedSignal):
         width, outputs = self._encoder.width, self._actions.outputs
         self._inverse = MLP(2 * width, [HEAD_WIDTH], outputs, "swish")
         self._forward = MLP(width + outputs, [HEAD_WIDTH], width, "swish")
+        # On camera images the forward loss shrinks φ to a constant before the inverse head has found what moves.
+        self._shields_encoder = any(field.image and field.counts is None for field in self._observations.fields)
         self._encoder.initialize(generator)
         for head in (self._inverse, self._forward):
             head.initialize(generator, orthogonal=True, head_gain=0.1)
@@ -56,13 +58,16 @@ class Curiosity(LearnedSignal):
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         now, then = self._encoder.forward(steps.joined()).chunk(2)
-        forward = self._forward_errors(now, then, steps.actions).mean()
+        ends = (now.detach(), then.detach()) if self._shields_encoder else (now, then)
+        forward = self._forward_errors(ends[0], ends[1], steps.actions).mean()
         predictions = self._inverse.forward(torch.cat([now, then], dim=1))[1]
         inverse = inverse_errors(predictions, steps.actions, self._actions).mean()
         parts = {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
         loss = 0.2 * forward + 0.8 * inverse
         if self.augment is not None and (changed := self.augment(steps.observations)) is not None:
-            consistency = (self._encoder.forward(changed) - now.detach()).square().sum(dim=1).mean() / 2
+            # As a share of φ's own spread, or shrinking φ would be the easiest way to agree.
+            gaps, spread = self._encoder.forward(changed) - now, (now - now.mean(dim=0)).square().mean()
+            consistency = (gaps.square().mean() / (spread + 1e-8)).log1p()
             loss, parts["Losses/Curiosity Consistency Loss"] = loss + _CONSISTENCY * consistency, consistency
         return 10 * loss, parts
 

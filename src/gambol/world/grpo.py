@@ -76,8 +76,8 @@ class TuningStage(Stage):
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
         options, totals = self._options, Metrics()
-        batch = self._split.train.sample(options.batch_size, random)
-        sampler = Sampler(1, None, torch.Generator().manual_seed(int(random.integers(2**62))))
+        batch = self._sample(self._split.train, options.batch_size, random)  # a clip's whole group stays on its rank
+        sampler = Sampler(1, None, torch.Generator().manual_seed(int(random.integers(2**62))), self.team)
         rollouts, size = self._collect(batch, sampler, totals), self.network.clips_at_once
         parts = [_Rollouts(*some) for some in zip(*(x.split(size) for x in rollouts), strict=True)]
         frozen: list[tuple[Tensor, Tensor]] = []
@@ -111,7 +111,9 @@ class TuningStage(Stage):
         rewards, parts = self._score(batch, futures)
         add_to(totals, {"reward": rewards, "reward_std": rewards.std(dim=1)} | _logged(parts), 1)
         predicted, true = self._motions(batch, futures)
-        lack = (self.motion["share"] * true.mean() - predicted.mean()).item() / self.motion["typical"]
+        (lack,) = self.team.means(
+            [(self.motion["share"] * true.mean() - predicted.mean()).item() / self.motion["typical"]]
+        )
         price = self.motion["price"] = min(max(self.motion["price"] + _PRICE_RATE * lack, 0), _HIGHEST_PRICE)
         totals |= {"motion": predicted.mean().item(), "true_motion": true.mean().item(), "motion_price": price}
         if price:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gambol.world.fsq import LEVELS
+from gambol.world.team import ALONE, Team
 
 MIDDLE = max(LEVELS) // 2  # the level of the digit 0
 
@@ -17,6 +18,7 @@ class Sampler:
     temperature: float = 0.0
     top_k: int | None = None
     generator: torch.Generator | None = None
+    team: Team = ALONE
 
     def __call__(self, logits: Tensor) -> Tensor:
         if self.temperature == 0:
@@ -26,7 +28,10 @@ class Sampler:
             logits = logits.masked_fill(logits < least, -torch.inf)
         totals = (logits / self.temperature).softmax(dim=-2).cumsum(dim=-2)
         # Drawn on the CPU, so that a seed means the same on every device.
-        draws = 1 - torch.rand(totals[..., :1, :].shape, generator=self.generator).to(totals.device)
+        rows, *shape = totals[..., :1, :].shape
+        draws = 1 - self.team.part(torch.rand(rows * self.team.size, *shape, generator=self.generator)).to(
+            totals.device
+        )
         return ((totals < draws * totals[..., -1:, :]).sum(dim=-2) - MIDDLE).float()
 
 

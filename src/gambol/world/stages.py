@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from gambol.world import fsq
 from gambol.world.network import Network
 from gambol.world.sampling import log_likelihood
 from gambol.world.splits import Split, spread_evenly
+from gambol.world.team import ALONE, Team
 
 Metrics = dict[str, float]
 Loss = tuple[Tensor, dict[str, Tensor]]
@@ -29,11 +30,9 @@ _READOUT_WEIGHT = 0.25
 
 
 class Stage:
-    """`combine` may change the gradient before each step, as the ranks of a distributed run do."""
-
     name: str
     starts_whole = False  # whether its first weights are worth keeping, should learning only do harm
-    combine: Callable[[Tensor], None] = staticmethod(lambda _: None)
+    team = ALONE
 
     def __init__(self, network: Network, optimizer: Muon, learning_rate: float) -> None:
         self.network, self.optimizer, self._learning_rate = network, optimizer, learning_rate
@@ -46,9 +45,12 @@ class Stage:
         """On up to `count` clips. The best checkpoint has the lowest "loss"."""
         raise NotImplementedError
 
+    def _sample(self, clips: Clips, count: int, random: np.random.Generator) -> ClipBatch:
+        return clips.take(self.team.integers(random, 0, len(clips), count))
+
     def _step(self, progress: float) -> Metrics:
         share = min(1, (self.optimizer.steps + 1) / _WARM_UP_STEPS, max(0, 1 - progress) / _FALLING_SHARE)
-        self.combine(self.optimizer.gradient)
+        self.team.average(self.optimizer.gradient)
         return {"learning_rate": (rate := share * self._learning_rate), "grad_norm": self.optimizer.step(rate)}
 
 
@@ -86,7 +88,9 @@ class _Supervised(Stage):
     def _paste(self, contexts: np.ndarray, random: np.random.Generator) -> None:
         """Onto (N, frames, H, W, 3), which may be crops. Targets are never pasted."""
         assert self._objects is not None
-        gliders = self._objects.launch(self.network.layout.size, random, len(contexts), contexts.shape[2:4])
+        gliders = self._objects.launch(
+            self.network.layout.size, self.team.own(random), len(contexts), contexts.shape[2:4]
+        )
         for time in range(contexts.shape[1]):
             draw(gliders, contexts[:, time], time)
 
@@ -118,11 +122,13 @@ class TokenizerStage(_Supervised):
         count = self._batch
         if progress > _CROPPED_SHARE:
             count, cells = math.ceil(count * math.prod(cells) / math.prod(whole)), whole
-        batch, everyone = self._split.train.sample(count, random), np.arange(count)
-        views, later = random.integers(cameras, size=count), random.integers(CONTEXT, self._split.train.length, count)
+        batch, everyone = self._sample(self._split.train, count, random), np.arange(count)
+        views, later = (
+            self.team.integers(random, *span, count) for span in ((0, cameras), (CONTEXT, self._split.train.length))
+        )
         films = list(batch.frames.values())
         pairs = np.stack([films[views[at]][at, [CONTEXT - 1, later[at]]] for at in everyone])
-        pairs, rows, columns = crop_around_motion(pairs, cells, self.network.options.patch, random)
+        pairs, rows, columns = crop_around_motion(pairs, cells, self.network.options.patch, random, self.team)
         if pasted := self._pasted_count(count, random):
             self._paste(pairs[:pasted, :1], random)
         places = self.network.tokenizer.places[views[:, None, None], rows[:, :, None], columns[:, None]]
@@ -141,7 +147,7 @@ class TokenizerStage(_Supervised):
 
 
 def crop_around_motion(
-    pairs: np.ndarray, cells: list[int], patch: int, random: np.random.Generator
+    pairs: np.ndarray, cells: list[int], patch: int, random: np.random.Generator, team: Team = ALONE
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Crops of (N, 2, H, W, 3) frames, and the rows and the columns of cells that each covers."""
     if any(extra := [-side % patch for side in pairs.shape[2:4]]):
@@ -149,10 +155,10 @@ def crop_around_motion(
     coarse = pairs[:, :, 1::2, 1::2].astype(np.int16)
     motion = np.abs(coarse[:, 1] - coarse[:, 0])
     motion = (motion[..., 0] + motion[..., 1] + motion[..., 2] + 1).astype(np.float32)
-    motion = motion**2 * random.random(motion.shape, np.float32)
+    motion = motion**2 * random.random(motion.shape[1:], np.float32)
     centres = np.unravel_index(motion.reshape(len(pairs), -1).argmax(axis=1), motion.shape[1:])
     ys, xs = (
-        np.rint(2 * at / patch - count / 2 + random.uniform(-0.7, 0.7, len(at)))
+        np.rint(2 * at / patch - count / 2 + team.part(random.uniform(-0.7, 0.7, len(at) * team.size)))
         .clip(0, side // patch - count)
         .astype(int)
         for at, count, side in zip(centres, cells, pairs.shape[2:4], strict=True)
@@ -175,7 +181,7 @@ class DynamicsStage(_Supervised):
         self._tokens = TokenStore(network, split.train)
 
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
-        batch = self._split.train.sample(self._batch, random)
+        batch = self._sample(self._split.train, self._batch, random)
         digits = self._tokens.digits(batch)
         if pasted := self._pasted_count(self._batch, random):
             for film in batch.frames.values():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gambol.config.world import PRESETS, JobOptions, JudgeOptions, MachineOptions, flat, group_from
+from gambol.distributed.ranks import find_team
 from gambol.envs.supply import usable_cores
 from gambol.errors import DivergedError, GambolError, InputError, Interrupted
 from gambol.jobs.world.data import Data
@@ -34,6 +35,10 @@ def using_threads(machine: MachineOptions) -> AbstractContextManager[None]:
     return torch_threads(machine.threads or min(cores, int(limit) if limit.isdigit() and int(limit) else _MOST_THREADS))
 
 
+def on_this_rank(machine: MachineOptions) -> MachineOptions:
+    return replace(machine, device=find_team().device(machine.device))
+
+
 def judge_options(given: Mapping[str, Any], preset: str) -> JudgeOptions:
     options = group_from(JudgeOptions, given)
     return replace(options, clips=options.clips or PRESETS[preset].clips)
@@ -56,7 +61,7 @@ class Learning:
         self, network: Network, origin: Origin, split: Split, job: JobOptions, given: Mapping[str, Any]
     ) -> None:
         self.machine, self.judging = group_from(MachineOptions, given), judge_options(given, origin.preset)
-        self.network, self.origin, self.split = place(network, self.machine), origin, split
+        self.network, self.origin, self.split = place(network, on_this_rank(self.machine)), origin, split
         self.judge = Judge(network, split.test, self.judging)
         options = flat(job, *self.own_options(), self.judging, self.machine) | origin.reading
         self.loop = Loop(network, origin, Header(self.kind, origin.data, options), job, self.judging.clips or 0)
@@ -77,8 +82,10 @@ class Learning:
     def run(self, folder: RunFolder | None, callbacks: Sequence[Callback], quiet: bool, **more: Any) -> WorldModel:
         loop = self.loop
         with using_threads(self.machine), self._explaining(folder):
-            with StageDisplay(self._headline(folder), quiet) as display:
+            with StageDisplay(self._headline(folder), quiet or not loop.team.leads) as display:
                 loop.run(self.stages(), folder, callbacks, display)
+            if not loop.team.leads:
+                return WorldModel(self.network, self.origin, loop.header, loop.progress.steps)
             results = {
                 "run": folder and str(folder.path),
                 "steps": loop.progress.steps,
@@ -116,9 +123,12 @@ class Learning:
         sees += [f"actions of {layout.actions.width} values" if layout.actions.width else "no actions"]
         sees += [f"a state of {layout.state_dim}"] * bool(layout.state_dim)
         train, validation, test = (f"{len(clips):,}" for clips in self.split)
-        return {
+        lines = {
             self.kind: f"{self.origin.data}, {budget}{f', resumed from step {done:,}' * bool(done)}, seed {job.seed}",
             "model": f"{self.origin.preset}: {weights:,} weights, {tokens} tokens a frame, horizon {horizon}",
             "sees": "; ".join(sees),
             "clips": f"{train} to learn from, {validation} to validate on, {test} held out",
-        } | ({} if folder is None else {"run": str(folder.path)})
+            "ranks": f"{self.loop.team.size}, each with a batch of its own" * (self.loop.team.size > 1),
+            "run": "" if folder is None else str(folder.path),
+        }
+        return {name: text for name, text in lines.items() if text}

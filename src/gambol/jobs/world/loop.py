@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gambol.config.world import Budget, JobOptions
+from gambol.distributed.ranks import find_team
 from gambol.errors import DivergedError, log
 from gambol.jobs.recorder import crossed
 from gambol.jobs.seeds import derive_seeds
@@ -48,12 +49,16 @@ class Best(NamedTuple):
 
 
 class Loop:
-    """Each update's randomness comes from the seed and the step, so a checkpoint holds no generator."""
+    """Each update's randomness comes from the seed and the step, so a checkpoint holds no generator.
+
+    In a team only the leader has a folder, and its clock decides for all.
+    """
 
     def __init__(self, network: Network, origin: Origin, header: Header, job: JobOptions, clips: int) -> None:
         self.network, self.origin, self.header, self.job = network, origin, header, job
         self.progress, self.extras, self.saved_step = Progress(), Tree(), 0
         self._budget, self._clips, self._stored = Budget.of(job), max(2, clips // 2), Tree()
+        self.team = find_team()
         self._folder: RunFolder | None = None
         self._metrics: MetricsLog | None = None
 
@@ -71,44 +76,58 @@ class Loop:
             if folder is not None:
                 sizes = self._stored.get("metric_sizes", {})
                 self._metrics = stack.enter_context(closing(MetricsLog(folder, self.progress.steps, sizes)))
+            if folder is not None or not self.team.leads:
                 stack.enter_context(self._stop.listening())
             for planned in plan[self.progress.stage :]:
                 self._run_stage(planned, callbacks, display)
                 if self._best.weights is not None:
                     load_weights(self.network, self._best.weights)
+                self.team.follow(self.network)
                 if planned is not plan[-1]:
                     steps, seconds = self.progress.steps, self.progress.seconds
                     self.progress = Progress(self.progress.stage + 1, steps, seconds, [steps, seconds])
 
     def _run_stage(self, planned: Planned, callbacks: Sequence[Callback], display: StageDisplay) -> None:
         self._stage = stage = planned.make()
+        stage.team = self.team
+        self.team.follow(self.network)  # also keeps the leader from saving while another still reads the checkpoint
         self._best, progress, rows = self._stored_best(), self.progress, list[Metrics]()
         if "optimizer" in self._stored:
             stage.optimizer.load_state_dict(self._stored.pop("optimizer"))
         self._clock, self._validating = time.monotonic(), 0.0
-        if stage.starts_whole and self._best.weights is None:
+        if stage.starts_whole and self.team.leads and self._best.weights is None:
             self._write_row([self._validate()])
         self._save()
-        is_last = self._done(planned) >= 1 and progress.steps > progress.began[0]
+        done, is_stopping, _ = self._agree(planned, False)
+        is_last = done >= 1 and progress.steps > progress.began[0]
         while not is_last:
             random = np.random.default_rng(derive_seeds(self.job.seed, "world", 4, progress.steps))
-            rows.append(self._named(stage.update(random, self._done(planned))))
+            own = self._named(stage.update(random, done))
+            rows.append(dict(zip(own, self.team.means(list(own.values())), strict=True)))
             if not math.isfinite(rows[-1][f"{stage.name}/grad_norm"]):
                 raise DivergedError(f"the {stage.name} diverged at step {progress.steps:,}; lower --learning-rate")
             progress.steps += 1
             self._tick()
             answers = [callback(rows[-1] | {"step": progress.steps}) for callback in callbacks]
-            is_last = self._done(planned) >= 1 or any(answer is not None and not answer for answer in answers)
-            if is_due := is_last or self._validation_is_due(planned):
+            done, is_stopping, is_enough = self._agree(planned, any(each is not None and not each for each in answers))
+            is_last = done >= 1 or is_enough
+            if is_due := self.team.leads and (is_last or self._validation_is_due(planned)):
                 rows.append(self._validate())
             display.update(stage.name, self._spent() / self._budget.total, progress.steps, rows[-2:], is_last)
-            is_saving = is_last or self._stop or self._checkpoint_is_due()
+            is_saving = is_last or is_stopping or self._checkpoint_is_due()
             if is_due or is_saving or progress.steps % _ROW_STEPS == 0:
                 self._write_row(rows)
             if is_saving:
                 self._save()
-            if self._stop:
+            if is_stopping:
+                self.team.means([0])  # torchrun ends all ranks once one has left, so the others wait for the save
                 raise KeyboardInterrupt
+
+    def _agree(self, planned: Planned, is_enough: bool) -> tuple[float, bool, bool]:
+        """The leader's share of the stage that is done, and whether any rank was signalled, or told to end it."""
+        team = self.team
+        done, signalled, ended = team.means([self._done(planned) * team.size * team.leads, bool(self._stop), is_enough])
+        return done, signalled > 0, ended > 0
 
     def _spent(self) -> float:
         return self.progress.steps if self._budget.is_steps else self.progress.seconds

@@ -1,11 +1,13 @@
 """`resume`, of a world model's training or tuning."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gambol.config.world import CHANGEABLE, Budget
+from gambol.distributed.ranks import find_team
 from gambol.errors import InputError
 from gambol.jobs.world.data import open_like
 from gambol.jobs.world.loop import Callback
@@ -25,7 +27,8 @@ def resume(
     """`path` is where the data is now, if it has moved."""
     if fixed := [name for name in given if name not in CHANGEABLE]:
         raise InputError(f"{fixed[0]} cannot change in a world model's run. Start a new one from it with --init.")
-    with folder.locked():
+    leads = find_team().leads
+    with folder.locked() if leads else nullcontext():
         source, stored = folder.read_latest()
         network, origin = rebuild_world(source, stored, whole=False)
         options = stored.header.options | ({"minutes": None, "steps": None} if {"minutes", "steps"} & {*given} else {})
@@ -44,6 +47,8 @@ def resume(
         if {"minutes", "steps"} & {*given} and budget.total < (progress.steps if budget.is_steps else progress.seconds):
             spent = f"{progress.steps:,} steps in {progress.seconds / 60:.3g} minutes"
             raise InputError(f"the budget is the new total, and the run has already taken {spent}")
+        if not leads:
+            return job.run(None, callbacks, quiet)
         if source != folder.latest:
             folder.set_latest_aside()
         folder.write_config(job.loop.header)

@@ -71,7 +71,7 @@ class Tuning(Learning):
         stage, extras = TuningStage(self.network, self.split, self._options, self._reward), self.loop.extras
         if not extras:
             stage.calibrate()
-            before: dict[str, Metrics] = self.judge.measure(self.judge.samplings())
+            before: dict[str, Metrics] = self.judge.measure(self.judge.samplings()) if self.loop.team.leads else {}
             extras |= {"reference": to_arrays(stage.reference.state_dict()), "scales": self._reward.motion.scales}
             extras |= {"before": before, "motion": stage.motion}
         stage.reference.load_state_dict(to_tensors(extras["reference"], self.network.device))

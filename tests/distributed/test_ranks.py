@@ -1,0 +1,51 @@
+"""World models under torchrun."""
+
+import json
+from pathlib import Path
+
+import isolation
+import numpy as np
+import puck
+import pytest
+from helpers import flags
+
+import gambol
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
+TORCHRUN += ("--local-addr=127.0.0.1",)
+GRADIENTS = """
+import os, sys, numpy, puck, gambol
+from gambol.nets.muon import Muon
+
+def keep(optimizer, rate):
+    found.append(optimizer.gradient.numpy().copy())
+    return step(optimizer, 0)  # so that rounding errors do not grow
+
+found, step, Muon.step, times = [], Muon.step, keep, int(sys.argv[1])
+world = puck.train("data", batch_size=2 * times, tokenizer_batch=4 * times, tokenizer_share=0.5, steps=4, patch=4)
+gambol.tune_world(world, batch_size=times, group=4, steps=2, clips=2, validations=1, threads=1, quiet=True)
+numpy.savez(f"{times}-{os.environ.get('RANK', 0)}.npz", *found)
+"""
+
+
+def test_two_ranks_give_the_gradient_of_one_process_with_the_doubled_batch():
+    puck.record("data")
+    Path("gradients.py").write_text(GRADIENTS)
+    isolation.run(*TORCHRUN, "gradients.py", 1)
+    isolation.run("gradients.py", 2)
+    first, second, doubled = (np.load(f"{name}.npz") for name in ("1-0", "1-1", "2-0"))
+    assert len(doubled) == 6
+    for name, expected in doubled.items():
+        assert np.array_equal(first[name], second[name])
+        assert np.linalg.norm(first[name] - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+def test_one_rank_writes_and_prints_and_a_run_resumes_on_two():
+    puck.record("data")
+    options = flags(**{name: value for name, value in puck.BRIEF.items() if name != "steps"}, minutes=0.02)
+    trained = json.loads(isolation.run(*TORCHRUN, "-m", "gambol", "world", "train", "data", *options, "--json"))
+    assert [path.name for path in Path("runs").iterdir()] == ["data-world-1"]
+    gambol.tune_world(trained["run"], steps=1, group=2, clips=2, out="tuned", quiet=True)
+    resumed = json.loads(isolation.run(*TORCHRUN, "-m", "gambol", "resume", "tuned", "--steps", 3, "--json"))
+    assert (resumed["resumed_from"], resumed["steps"]) == (1, 3)
