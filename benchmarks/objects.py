@@ -23,7 +23,7 @@ from PIL import Image, ImageDraw
 import gambol
 from gambol.cli import main
 from gambol.episodes import open_episodes
-from gambol.objects import ObjectCache, PasteObjects, mine
+from gambol.objects import Distractors, ObjectCache, PasteObjects, mine
 from gambol.objects.observations import Paster
 from gambol.signals import Curiosity, Transitions
 from gambol.world.stages import _Supervised
@@ -75,13 +75,7 @@ def shift_observations(paster, observations):
 
 def augmentations():
     cars = {"objects": mined("cars")}
-    return {
-        "none": {},
-        "shifts": cars,
-        "shapes": {"objects": shapes()},
-        "cache": cars,
-        "recoloured": cars | {"recolor": True},
-    }
+    return {"none": {}, "shifts": cars, "shapes": {"objects": shapes()}, "cache": cars}
 
 
 def compare(kind, measure):
@@ -119,30 +113,37 @@ def world(name, options, seed):
             np.savez(data / f"{at}.npz", image=shifted(episode.frames["image"], random), action=episode.actions)
     model, test = gambol.train_world(data, seed=seed, **WORLD | options), recording("chase-test", 3000, EVALUATION_SEED)
     found = gambol.evaluate_world(model, test, distractors=mined("robot"), clips=200, threads=1, quiet=True)
-    return {key: float(f"{value:.3g}") for key, value in found["outside_distractors"].items()}
+    figures = found["outside_distractors"] | {"whole frame": found["model"]["mae"]}
+    return {key: float(f"{value:.3g}") for key, value in figures.items()}
 
 
-def transitions(env, moves):
-    env.action_space.seed(0)
-    steps, (seen, _) = [], env.reset(seed=EVALUATION_SEED)
-    for _ in range(1500):
+def transitions(env, moves, count, seed):
+    env.action_space.seed(seed)
+    steps, (seen, _) = [], env.reset(seed=seed)
+    for _ in range(count):
         after, _, _, is_over, _ = env.step(action := env.action_space.sample() * moves)
         steps.append((seen, action, after))
         seen = env.reset()[0] if is_over else after
     return Transitions(*(torch.from_numpy(np.stack(column)) for column in zip(*steps, strict=True)))
 
 
-def curiosity(seeds=SEEDS, source="robot"):
-    """The reward that the policy would get, as a multiple of the mean reward of training. Training is undisturbed."""
-    distracted = PasteObjects(Chase(), mined(source))
-    tests = {"only distractors": transitions(distracted, 0), "only the agent": transitions(Chase(), 1)}
-    for seed in seeds:
+def curiosity():
+    """Both sides learn from the same undisturbed steps. Rewards are multiples of the mean reward of training."""
+    env, distracted = Chase(), PasteObjects(Chase(), mined("robot"))
+    kinds = {"distractors move": (distracted, 0), "the agent moves": (env, 1), "nothing moves": (env, 0)}
+    tests = {label: transitions(*kind, 1500, EVALUATION_SEED) for label, kind in kinds.items()}
+    for seed in SEEDS:
+        batches = [transitions(env, 1, 512, 100 * seed + at) for at in range(20)]
         for name in ("none", "cache"):
-            signal = Curiosity(distracted.observation_space, distracted.action_space, seed=seed)
-            options = POLICY | QUIET | augmentations()[name] | {"frame_stack": 1, "steps": 10_000, "n_epochs": 1}
-            gambol.train(Chase, seed=seed, signals=[signal], **options)
-            ratios = {label: signal.reward(batch).mean().item() / signal._mean for label, batch in tests.items()}
-            keep(f"curiosity {name} {seed}", {label: float(f"{ratio:.3g}") for label, ratio in ratios.items()})
+            signal = Curiosity(env.observation_space, env.action_space, seed=seed, epochs=2, batch_size=64)
+            if name == "cache":
+                signal.augment = Paster(env.observation_space, Distractors(ObjectCache.load(mined("cars"))), seed)
+            for batch in batches * 6:
+                signal.score(batch)
+                losses = signal.update(batch)
+            found = {label: signal.reward(batch).mean().item() / signal._mean for label, batch in tests.items()}
+            found["inverse loss"] = losses["Losses/Curiosity Inverse Loss"]
+            keep(f"curiosity {name} {seed}", {label: float(f"{value:.3g}") for label, value in found.items()})
 
 
 def mining():

@@ -13,7 +13,7 @@ from gambol.signals.steps import Steps
 from gambol.spaces.actions import ActionLayout
 
 HEAD_WIDTH = 256
-_CONSISTENCY = 1.0
+_CONSISTENCY = 0.1
 
 
 def inverse_errors(predictions: Tensor, actions: Tensor, layout: ActionLayout) -> Tensor:
@@ -35,7 +35,9 @@ def one_hot_actions(actions: Tensor, layout: ActionLayout) -> Tensor:
 class Curiosity(LearnedSignal):
     """Rewards e = ½‖f(φ(o), a) − φ(o′)‖², the error of a forward model in an encoding that predicts the action.
 
-    With `augment`, a function that changes a batch of named observations, φ also learns to ignore those changes.
+    On camera images the forward loss does not reach φ, which it would shrink to a constant before the inverse head
+    has found what moves, and f predicts φ's change. With `augment`, a function that changes a batch of named observations,
+    φ also learns to ignore those changes.
     """
 
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
@@ -45,8 +47,7 @@ class Curiosity(LearnedSignal):
         width, outputs = self._encoder.width, self._actions.outputs
         self._inverse = MLP(2 * width, [HEAD_WIDTH], outputs, "swish")
         self._forward = MLP(width + outputs, [HEAD_WIDTH], width, "swish")
-        # On camera images the forward loss shrinks φ to a constant before the inverse head has found what moves.
-        self._shields_encoder = any(field.image and field.counts is None for field in self._observations.fields)
+        self._sees_images = any(field.image and field.counts is None for field in self._observations.fields)
         self._encoder.initialize(generator)
         for head in (self._inverse, self._forward):
             head.initialize(generator, orthogonal=True, head_gain=0.1)
@@ -58,15 +59,15 @@ class Curiosity(LearnedSignal):
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         now, then = self._encoder.forward(steps.joined()).chunk(2)
-        ends = (now.detach(), then.detach()) if self._shields_encoder else (now, then)
+        ends = (now.detach(), then.detach()) if self._sees_images else (now, then)
         forward = self._forward_errors(ends[0], ends[1], steps.actions).mean()
         predictions = self._inverse.forward(torch.cat([now, then], dim=1))[1]
         inverse = inverse_errors(predictions, steps.actions, self._actions).mean()
         parts = {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
         loss = 0.2 * forward + 0.8 * inverse
         if self.augment is not None and (changed := self.augment(steps.observations)) is not None:
-            # As a share of φ's own spread, or shrinking φ would be the easiest way to agree.
-            gaps, spread = self._encoder.forward(changed) - now, (now - now.mean(dim=0)).square().mean()
+            # As a share of φ's change in a step, or shrinking φ would be the easiest way to agree.
+            gaps, spread = self._encoder.forward(changed) - now, (then - now).square().mean()
             consistency = (gaps.square().mean() / (spread + 1e-8)).log1p()
             loss, parts["Losses/Curiosity Consistency Loss"] = loss + _CONSISTENCY * consistency, consistency
         return 10 * loss, parts
@@ -76,4 +77,5 @@ class Curiosity(LearnedSignal):
 
     def _forward_errors(self, now: Tensor, then: Tensor, actions: Tensor) -> Tensor:
         predictions = self._forward.forward(torch.cat([now, one_hot_actions(actions, self._actions)], dim=1))[1]
+        predictions = predictions + now if self._sees_images else predictions
         return 0.5 * (predictions - then).square().sum(dim=1)

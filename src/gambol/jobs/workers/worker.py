@@ -77,11 +77,13 @@ class Worker:
         self._collector.start(self._seeds)
         rewards = Rewards.of(config, policy, envs.envs, recipe.signals)
         self._learner = Learner(policy, adam, backend, rewards, config.run.algo, config.learn, 0)
+        self._objects = None
         if recipe.objects is not None:
             from gambol.jobs.training_objects import TrainingObjects
 
             stored = recipe.objects | {"pasting": np.random.default_rng(recipe.seed).bit_generator.state}
-            TrainingObjects(config, policy, (), None, stored).attach(backend)
+            self._objects = TrainingObjects(config, policy, (), None, stored)
+            self._objects.attach(backend)
 
     def collect(self, weights: np.ndarray) -> tuple[Rollout, float]:
         """A rollout, and the seconds that its envs took."""
@@ -91,7 +93,8 @@ class Worker:
 
     def gradient(self, rewards: np.ndarray) -> Fragment:
         """On the last rollout, with the rewards that the learner's signals gave it."""
-        return Fragment(None, *self._learner.gradient(self._rollout, rewards.copy()))
+        gradient, metrics = self._learner.gradient(self._rollout, rewards.copy())
+        return Fragment(None, gradient, metrics | (self._objects.metrics() if self._objects else {}))
 
     def fragment(self, weights: np.ndarray, reward_scale: Tree) -> Fragment:
         """Both in one call, where there are no signals to ask."""
@@ -99,7 +102,7 @@ class Worker:
         if not rollout.steps:
             return Fragment(rollout, None, {})
         rewards.scale.load_state_dict(reward_scale)
-        return Fragment(rollout, *self._learner.gradient(rollout, rewards.give(rollout)[0]))
+        return self.gradient(rewards.give(rollout)[0])._replace(rollout=rollout)
 
     def state_dict(self) -> Tree:
         return self._collector.state_dict()
