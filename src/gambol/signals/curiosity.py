@@ -35,9 +35,9 @@ def one_hot_actions(actions: Tensor, layout: ActionLayout) -> Tensor:
 class Curiosity(LearnedSignal):
     """Rewards e = ½‖f(φ(o), a) − φ(o′)‖², the error of a forward model in an encoding that predicts the action.
 
-    On camera images the forward loss does not reach φ, which it would shrink to a constant before the inverse head
-    has found what moves, and f predicts φ's change. With `augment`, a function that changes a batch of named observations,
-    φ also learns to ignore those changes.
+    On camera images f predicts φ's change, and the forward loss does not reach φ, which it would shrink to a constant
+    before the inverse head has found what moves. With `augment`, a function that changes a batch of named
+    observations, φ also learns to ignore those changes.
     """
 
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
