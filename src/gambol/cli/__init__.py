@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from gambol.cli import agents, data, objects, world
+from gambol.cli import agents, data, objects, results, world
 from gambol.cli.parser import parse_arguments
 from gambol.errors import NOTICE, GambolError, InputError, log, printable
 
@@ -28,6 +28,8 @@ _COMMANDS = {
     "world plan": world.plan,
     "objects mine": objects.mine,
     "objects paste": objects.paste,
+    "report": results.report,
+    "export": results.export,
 }
 
 

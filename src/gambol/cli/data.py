@@ -17,7 +17,7 @@ def record(arguments: Namespace) -> Outcome:
     given, target = given_flags(arguments), arguments.target
     options = group_of(RecordOptions, given)
     wrappers = given["wrappers"].value if "wrappers" in given else None
-    is_run = os.path.exists(os.path.expanduser(target))
+    is_run = os.path.exists(os.path.expanduser(target)) or target.startswith("hf://")
     if not is_run and (arguments.env or arguments.checkpoint):
         raise InputError(f"--env and --checkpoint apply to a run, and there is none at {target}")
     if "size" in given and not options.frames:

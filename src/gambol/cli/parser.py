@@ -113,6 +113,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     _add_data_commands(commands)
     _add_world_commands(commands)
     _add_object_commands(commands)
+    _add_result_commands(commands)
     return main, dict(commands.choices)
 
 
@@ -156,6 +157,16 @@ def _add_object_commands(commands: Any) -> None:
     _add_groups(paste, objects.PasteOptions, data.DataOptions)
 
 
+def _add_result_commands(commands: Any) -> None:
+    summary = "Compare runs, grouped by what differs in their configs."
+    report = _command(commands, "report", "RUN...", "a run, a sweep, or a folder of those", summary)
+    report.add_argument("more", nargs="*", help=argparse.SUPPRESS)
+    report.add_argument("--out", default="comparison.html", metavar="FILE", help="the page (default: comparison.html)")
+    export = _command(commands, "export", "RUN --onnx FILE", "a run's folder or a saved policy", "Export a policy.")
+    export.add_argument("--onnx", metavar="FILE", help="the graph to write")
+    export.add_argument("--checkpoint", default="latest", metavar="X", help="latest or best (default: latest)")
+
+
 def _group(commands: Any, name: str, summary: str) -> Any:
     parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     parser.within = parser.add_subparsers(required=True, metavar="COMMAND", prog=f"gambol {name}")
@@ -186,6 +197,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         for name in ("data", "other_env") if group and group.within else ():
             if getattr(arguments, name, "") is None:
                 setattr(arguments, name, rest.pop())
+    if arguments.command == "report" and not any(word.startswith("-") for word in rest):
+        arguments.more, rest = arguments.more + rest, []
     if flag := next((word.partition("=")[0] for word in rest if word.startswith("--")), None):
         if arguments.command == "resume" and flag in commands["train"]._option_string_actions:
             raise InputError(f"{flag} cannot change in a resumed run. Start a new one from it with `train --init`.")

@@ -101,7 +101,7 @@ def device(value: Any) -> str:
 
 def path(value: Any) -> str:
     name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)
-    return str(Path(os.path.expanduser(name)))
+    return name if name.startswith("hf://") else str(Path(os.path.expanduser(name)))
 
 
 def absolute_path(value: Any) -> str:

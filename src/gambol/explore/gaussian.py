@@ -53,3 +53,15 @@ def fuse(mean: Tensor, std: Tensor, prior_mean: Tensor, prior_var: float | Tenso
     upper = torch.linalg.cholesky(middle.flip(-1, -2)).flip(-1, -2)
     root = torch.linalg.solve_triangular(upper, std.mT, upper=True).mT
     return mean + color(root @ root.mT, prior_mean - mean) / prior_var, root
+
+
+def fused_mean(mean: Tensor, std: Tensor, prior_mean: Tensor, prior_var: Tensor) -> Tensor:
+    """The mean of `fuse`, by operations that ONNX has. It lacks a solver, hence the Gauss–Jordan steps."""
+    if not is_full(mean, std):
+        return fuse(mean, std, prior_mean, prior_var)[0]
+    covariance, eye = std @ std.mT, torch.eye(mean.shape[-1], dtype=std.dtype, device=std.device)
+    system = torch.cat([covariance + prior_var * eye, (prior_mean - mean)[..., None]], dim=-1)
+    for at in range(len(eye)):
+        row = system[..., at : at + 1, :] / system[..., at : at + 1, at : at + 1]
+        system = system - (system[..., at : at + 1] - eye[:, at : at + 1]) * row
+    return mean + (covariance @ system[..., -1:]).squeeze(-1)

@@ -30,6 +30,7 @@ from gambol.policy.agent import Agent, load
 from gambol.policy.files import check_spaces
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import AGENT, Header
+from gambol.runs.hub import is_on_hub
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 
@@ -147,7 +148,8 @@ def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) ->
     inherited: dict[str, Any] = {}
     if parent is not None:
         inherited |= _inherit(parent, settings, supply)
-        settings = settings | {"init": Setting(str(Path(given["init"]).absolute()), settings["init"].origin)}
+        if not is_on_hub(given["init"]):
+            settings = settings | {"init": Setting(str(Path(given["init"]).absolute()), settings["init"].origin)}
     if supply.fixed_count is not None:
         inherited["envs"] = supply.fixed_count
     if supply.source.is_instance:

@@ -29,14 +29,14 @@ class VectorEncoder(Moments):
         parts = []
         for field in self.fields:
             values = observations[field.name]
-            values = values.reshape(len(values), -1)
+            values = values.reshape(values.shape[0], -1)
             if field.counts is None:
                 parts.append(values.float())
             else:
                 columns = values.long() + self._first_columns[field.name].to(values.device)
-                parts.append(self.mean.new_zeros(len(values), field.features).scatter_(1, columns, 1.0))
+                parts.append(self.mean.new_zeros(values.shape[0], field.features).scatter_(1, columns, 1.0))
         if not parts:
-            return self.mean.new_empty(len(next(iter(observations.values()))), 0)
+            return self.mean.new_empty(next(iter(observations.values())).shape[0], 0)
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def standardize(self, values: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ class Convolution(nn.Module):
         if self.weight.shape[1:3] == (1, 1) and self.stride == 1:
             return functional.linear(images, self.weight.flatten(1), self.bias)
         if self.patches is not None:
-            patches = images.flatten(1, 2).index_select(1, self.patches).view(len(images), *self.size, -1)
+            patches = images.flatten(1, 2).index_select(1, self.patches).view(images.shape[0], *self.size, -1)
             return functional.linear(patches, self.weight.flatten(1), self.bias)
         images, weight = images.permute(0, 3, 1, 2), self.weight.permute(0, 3, 1, 2)
         return functional.conv2d(images, weight, self.bias, self.stride, self.padding).permute(0, 2, 3, 1)

@@ -1,5 +1,6 @@
 """A trained policy as its users hold it."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,7 @@ from gambol.runs.checkpoint import AGENT, Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
 
 _STATELESS_CALLS_BEFORE_WARNING = 20
+_CARD_FIGURES = ("return_mean", "return_std", "success_rate", "policy_jitter")
 
 
 class Agent:
@@ -95,9 +97,21 @@ class Agent:
         return stored_source(self._env_name, self._config.env, env, kwargs, wrappers).make()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the policy into the folder `path`, or as that file if it ends in .safetensors."""
+        """Write the policy into the folder `path` with a model card, or as that file if it ends in .safetensors."""
         header = Header(AGENT, self._env_name, self._config.to_json())
-        save_alone(path, Checkpoint(header, self.steps, {"policy": policy_state(self._policy)}))
+        facts = {"env": self._env_name, "observations": self.observation_space, "actions": self.action_space}
+        facts |= {name: self.results[name] for name in _CARD_FIGURES if self.results.get(name) is not None}
+        save_alone(path, Checkpoint(header, self.steps, {"policy": policy_state(self._policy)}), facts)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write deterministic `predict` as one graph. Returns what `gambol export --json` prints."""
+        from gambol.policy.onnx import export
+
+        file = Path(parse_value(values.path, path, "path"))
+        if file.is_dir() or (file.exists() and file.suffix.lower() != ".onnx"):
+            raise InputError(f"{file} is there already, and is no ONNX file; choose another name")
+        view = {name: self.options[name] for name in ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")}
+        return {"onnx": str(file)} | export(self._policy, file, {"env": self._env_name, "view": json.dumps(view)})
 
     def _new_noise(self, envs: int, seed: int | None) -> Noise:
         spec = self._config.explore.noise

@@ -115,9 +115,13 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.low.device
 
-    def initial_state(self, envs: int) -> State:
+    @property
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {"history": (self.explore.window, self.prior_dims), "memory": (self.memory_width,)}
-        return {name: self.low.new_zeros(envs, *shape) for name, shape in shapes.items() if shape[-1]}
+        return {name: shape for name, shape in shapes.items() if shape[-1]}
+
+    def initial_state(self, envs: int) -> State:
+        return {name: self.low.new_zeros(envs, *shape) for name, shape in self.state_shapes.items()}
 
     def prior_mean(self, state: State, envs: int) -> Tensor:
         return self.prior_weights @ state["history"] if self.prior_dims else self.low.new_empty(envs, 0)
@@ -148,7 +152,7 @@ class Policy(nn.Module):
     ) -> Step:
         """Act. `noise` maps the actor's features to ε (envs, outputs); without it the action is the mode."""
         raw = self.encoder.flatten(observations)
-        prior_mean = self.prior_mean(state, len(raw))
+        prior_mean = self.prior_mean(state, raw.shape[0])
         inputs = self.inputs(raw, prior_mean)
         if self.trunk is not None:
             inputs, memory = self.trunk.step(inputs, observations, state.get("memory", raw))
@@ -157,8 +161,11 @@ class Policy(nn.Module):
         eps = None if noise is None else noise(features)
         dims, parts = self.actions.dims, []
         if self.std is not None:
-            action, std = self.rho(outputs[:, :dims], self.std.forward(features), prior_mean)
-            if eps is not None:
+            action = outputs[:, :dims]
+            if eps is None and self.prior_dims:
+                action = gaussian.fused_mean(action, self.std.forward(features), prior_mean, self.prior_variance)
+            elif eps is not None:
+                action, std = self.rho(action, self.std.forward(features), prior_mean)
                 std = symmetrize(std) if self.explore.msqrt_induces_full else std
                 action = action + gaussian.color(std, eps[:, :dims])
             parts.append(action)

@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 Series = Mapping[str, tuple[Sequence[int], Sequence[float]]]
 _BLUE, _ORANGE, _GREY, _INK = "#1f6feb", "#d1610a", "#c9ced6", "#4b5563"
 _BANDS = (_ORANGE, _BLUE, "#2da44e", "#8250df", "#bf8700", "#cf222e", "#1b7c83", _GREY)
+_GROUPS = (_BLUE, _ORANGE, *_BANDS[2:-1], "#bf3989", _INK, "#54aeff", "#6fdd8b", "#eac54f")
 _MAX_POINTS = 500
 
 
@@ -64,6 +65,20 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]], unit: str = 
         _over_steps(axes, unit)
         drawn.append(Chart(title, _data_uri(figure)))
     return drawn
+
+
+def colour(at: int) -> str:
+    return _GROUPS[at % len(_GROUPS)]
+
+
+def bands(title: str, lines: Sequence[tuple[np.ndarray, ...] | None], unit: str) -> Chart:
+    """Each line is its steps, its middle, and the two ends of its band."""
+    figure, (axes,) = _figure(rows=1, height=2.8)
+    for at, (steps, middle, low, high) in ((at, line) for at, line in enumerate(lines) if line):
+        axes.fill_between(steps, low, high, color=colour(at), alpha=0.18, linewidth=0)
+        axes.plot(steps, middle, color=colour(at), linewidth=1.4, marker="o" if len(steps) == 1 else None)
+    _over_steps(axes, unit)
+    return Chart(title, _data_uri(figure))
 
 
 def signals(series: Series) -> list[Chart]:

@@ -193,7 +193,14 @@ class WorldModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model into the folder `path`, or as that file if it ends in .safetensors."""
-        save_alone(path, Checkpoint(self._header, self.steps, {"world": world_state(self._network, self._origin)}))
+        facts = {
+            "frames": "×".join(map(str, self.size)),
+            "cameras": ", ".join(self.cameras),
+            "actions": self.action_space,
+        }
+        save_alone(
+            path, Checkpoint(self._header, self.steps, {"world": world_state(self._network, self._origin)}), facts
+        )
 
     def _each(
         self, run: Callable[..., Imagined], copies: int, context: Any, actions: Any, steps: int | None, state: Any

@@ -1,0 +1,39 @@
+"""Drive a pendulum with an exported policy. It needs only onnxruntime, and the numpy that comes with that.
+
+gambol train Pendulum-v1 --prior SE_0.25_1 --out runs/pendulum
+gambol export runs/pendulum --onnx pendulum.onnx
+python examples/onnx_robot.py pendulum.onnx
+"""
+
+import sys
+
+import numpy as np
+import onnxruntime
+
+
+class Controller:
+    def __init__(self, path):
+        self._session = onnxruntime.InferenceSession(path)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self.reset()
+
+    def reset(self):
+        """Call it when an episode begins. A state is any input that has a `next_` output, and starts as zeros."""
+        states = (each for each in self._session.get_inputs() if f"next_{each.name}" in self._outputs)
+        self._state = {each.name: np.zeros((1, *each.shape[1:]), np.float32) for each in states}
+
+    def act(self, observation):
+        inputs = {"observation": np.float32([observation])} | self._state
+        outputs = dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
+        self._state = {name: outputs[f"next_{name}"] for name in self._state}
+        return outputs["action"][0]
+
+
+if __name__ == "__main__":
+    controller, angle, speed, total = Controller(sys.argv[1]), 3.0, 0.0, 0.0
+    for _ in range(200):  # the physics of Pendulum-v1 stand in for a robot
+        (torque,) = controller.act([np.cos(angle), np.sin(angle), speed])
+        total -= ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+        speed = np.clip(speed + 0.05 * (15 * np.sin(angle) + 3 * torque), -8, 8)
+        angle += 0.05 * speed
+    print(f"return: {total:.1f}")
