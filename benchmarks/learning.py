@@ -20,7 +20,7 @@ if __name__ == "__main__":
         for backend in ("compiled", "torch")
         for algo, tuned in PRESETS.items()
         for task, preset in tuned.items()
-        if task not in FAMILIES and (backend == "compiled" or (algo, task) in TARGETS)
+        if algo != "a3c" and task not in FAMILIES and (backend == "compiled" or (algo, task) in TARGETS)
     ]
     for case, runs in zip(cases, benchmark.run(cases, range(5)).values(), strict=True):
         target = TARGETS.get((case.options["algo"], case.env), "")

@@ -1,0 +1,60 @@
+"""Every part in one go: explore by curiosity, record, mine objects, train and tune a world model, and plan with it.
+
+    python examples/whole_loop.py OUT [--scale 1]
+
+It takes about ten minutes on two cores, and needs the `video` extra. No step sees the env's reward.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+from gambol.episodes import open_episodes
+
+ENV = "Pendulum-v1"
+
+
+def gambol(*words):
+    print("\n$ gambol", *words, flush=True)
+    subprocess.run([sys.executable, "-m", "gambol", *map(str, words)], check=True)
+
+
+def whole_loop(out, scale, gambol=gambol):
+    def some(count, least=2):
+        return max(least, round(scale * count))
+
+    explorer, data, objects, world, tuned = (out / name for name in ("explorer", "data", "objects", "world", "tuned"))
+    curious = "--signals", "curiosity", "extrinsic:strength=0", "--noise", "pink", "--final-episodes", 0
+    gambol("train", ENV, *curious, "--steps", some(50_000), "--out", explorer)
+    gambol("record", explorer, "--stochastic", "--steps", some(12_000, 1000), "--out", data)
+    gambol("objects", "mine", data, "--stride", 4, "--out", objects)
+    gambol(
+        "world",
+        "train",
+        data,
+        "--objects",
+        objects,
+        "--recolor",
+        "--steps",
+        some(5000),
+        "--clips",
+        some(256),
+        "--out",
+        world,
+    )
+    gambol("world", "tune", world, "--steps", some(150), "--clips", some(256), "--out", tuned)
+
+    # The goal is the recorded frame in which the pendulum stands straightest: its state begins with the cosine.
+    episode = max(open_episodes(data), key=lambda episode: episode.states[:, 0].max())
+    Image.fromarray(episode.frames["image"][episode.states[:, 0].argmax()]).save(goal := out / "goal.png")
+    gambol("world", "plan", tuned, ENV, "--goal", goal, "--steps", some(100), "--video", out / "plan.gif")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--scale", type=float, default=1, help="a factor on every budget")
+    whole_loop(**vars(parser.parse_args()))
