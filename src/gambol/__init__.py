@@ -20,7 +20,7 @@ __all__ = [
     "train_world",
     "tune_world",
 ]
-_MODULES = ("episodes", "errors", "explore", "motion", "objects", "sb3", "signals", "world")
+_MODULES = ("episodes", "errors", "explore", "motion", "objects", "signals", "world")
 
 if TYPE_CHECKING:
     from gambol.api import (

@@ -1,10 +1,13 @@
 """Smooth exploration in Stable-Baselines3: its PPO and SAC with correlated noise, an action prior and std heads."""
 
-from gambol.errors import import_extra
+from importlib.util import find_spec
 
-import_extra("stable_baselines3", "sb3", "gambol.sb3")
+from gambol.errors import install_hint
 
-from gambol.sb3.algorithms import SmoothPPO, SmoothSAC  # noqa: E402
-from gambol.sb3.distributions import SmoothDistribution, SquashedSmoothDistribution  # noqa: E402
+if find_spec("stable_baselines3") is None:
+    raise ModuleNotFoundError(f"gambol.sb3 needs the 'sb3' extra; {install_hint('sb3')}")
+
+from gambol.sb3.algorithms import SmoothPPO, SmoothSAC
+from gambol.sb3.distributions import SmoothDistribution, SquashedSmoothDistribution
 
 __all__ = ["SmoothDistribution", "SmoothPPO", "SmoothSAC", "SquashedSmoothDistribution"]
