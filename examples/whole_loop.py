@@ -29,7 +29,7 @@ def whole_loop(out, scale, gambol=gambol):
     explorer, data, objects, world, tuned = (out / name for name in ("explorer", "data", "objects", "world", "tuned"))
     curious = "--signals", "curiosity", "extrinsic:strength=0", "--noise", "pink", "--final-episodes", 0
     gambol("train", ENV, *curious, "--steps", some(50_000), "--out", explorer)
-    gambol("record", explorer, "--stochastic", "--steps", some(12_000, 1000), "--out", data)
+    gambol("record", explorer, "--stochastic", "--steps", some(12_000, 200), "--out", data)
     gambol("objects", "mine", data, "--stride", 4, "--out", objects)
     gambol(
         "world",

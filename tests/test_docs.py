@@ -38,7 +38,9 @@ def test_the_reference_is_current():
 
 def shortened(line):
     """With budgets of a few steps."""
-    steps = 1000 if line.startswith("gambol record") else 2 if " world " in line else 32
+    steps = "2" if " world " in line else "32"
+    if line.startswith("gambol record"):
+        steps = "60 --env-kwargs max_episode_steps=12"
     line = re.sub(r"--steps \d+k|--steps 20\b", f"--steps {steps}", re.sub(r"--episodes \d+", "--episodes 1", line))
     return re.sub(r"--minutes \d+", "--steps 2", line) + " --clips 2" * bool(re.search("world (train|tune|eval)", line))
 

@@ -132,7 +132,7 @@ def test_a_strangers_files_run_nothing():
     ("change", "message"),
     [
         (lambda tree: tree.update(format_version=2), "newer"),
-        (lambda tree: tree.update(kind="world"), "kind"),
+        (lambda tree: tree.update(kind="teapot"), "kind"),
         (lambda tree: tree["policy"]["weights"].popitem(), "does not hold"),
         (lambda tree: tree["policy"]["observation_space"].update(shape=[10**6, 10**6]), "limit"),
         (lambda tree: tree["options"].update(hidden=[8192] * 16), "limit"),

@@ -86,7 +86,8 @@ def test_curiosity_is_the_published_network_and_loss():
         return torch.cat([image, vector], dim=1)
 
     one_hots = functional.one_hot(gears[:, 0] - 1, 3), functional.one_hot(gears[:, 1], 2)
-    errors = 0.5 * (head("forward_model", encode(now), force / 2, *one_hots) - encode(then)).square().sum(dim=1)
+    change = head("forward_model", encode(now), force / 2, *one_hots)  # with a camera, it predicts the change
+    errors = 0.5 * (encode(now) + change - encode(then)).square().sum(dim=1)
     guess = head("inverse", encode(now), encode(then))
     inverse = (guess[:, :2] - force / 2).square().sum(dim=1).mean()
     inverse += functional.cross_entropy(guess[:, 2:5], gears[:, 0] - 1)
@@ -97,6 +98,8 @@ def test_curiosity_is_the_published_network_and_loss():
     )
     total = signal._loss(signal._read(steps)[0])[0]
     torch.testing.assert_close(total, 10 * (0.2 * errors.mean() + 0.8 * inverse))
+    forward = signal._loss(signal._read(steps)[0])[1]["Losses/Curiosity Forward Loss"]
+    assert set(torch.autograd.grad(forward, list(signal._encoder.parameters()), allow_unused=True)) == {None}
 
 
 @given(seed=st.integers(0, 999), split=st.integers(1, 11))

@@ -95,7 +95,9 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     commands = main.add_subparsers(required=True, metavar="COMMAND", prog="gambol")
 
     train = _command(commands, "train", "ENV", _ENV_HELP, "Train an agent.")
-    train.epilog = "These defaults are PPO's. A2C, A3C, images, memory and presets change some; see a run's config.json."
+    train.epilog = (
+        "These defaults are PPO's. A2C, A3C, images, memory and presets change some; see a run's config.json."
+    )
     train.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
     _add_groups(train, LaunchOptions, *GROUPS.values())
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import PPO, SAC
-from torch import Tensor, nn
+from torch import Tensor
 
 from gambol.errors import InputError, log
 from gambol.explore import Prior, StdHead
@@ -24,6 +24,7 @@ class _Smoothing:
     """What both algorithms share. Collecting and `predict` each have a stream, so evaluating disturbs no episode."""
 
     _default_noise: str
+    _stateless_calls: int
     action_space: Any
     observation_space: Any
     policy: Any
@@ -103,7 +104,7 @@ class _Smoothing:
             raise InputError(f"{asked[-1]} cannot apply to actions of {self.action_space}")
         return bool(asked)
 
-    def _install(self, owner: Any, layer: nn.Linear, kind: Any, init_std: float, **more: Any) -> None:
+    def _install(self, owner: Any, layer: Any, kind: Any, init_std: float, **more: Any) -> None:
         """`owner` holds the distribution and the optimiser, and `layer` gives the means or the logits."""
         dims, prior = (
             layer.out_features,
@@ -134,7 +135,7 @@ class _Smoothing:
         return [*super()._excluded_save_params(), "_smooth", "_collecting", "_predicting", "_sampled"]  # type: ignore[misc]
 
 
-class SmoothPPO(_Smoothing, PPO):  # type: ignore[misc]
+class SmoothPPO(_Smoothing, PPO):
     """PPO, with `noise` (COLOR_0.5 if unset), `std`, `prior`, `cond_noise` and `window` as in `gambol.train`."""
 
     _default_noise = "COLOR_0.5"
@@ -185,7 +186,7 @@ class SmoothPPO(_Smoothing, PPO):  # type: ignore[misc]
             self.logger.record("train/std", marginal_std(*self._smooth.pi).mean().item())
 
 
-class SmoothSAC(_Smoothing, SAC):  # type: ignore[misc]
+class SmoothSAC(_Smoothing, SAC):
     """SAC, with `noise` (pink if unset), `std`, `prior`, `cond_noise` and `window` as in `gambol.train`.
 
     Only acting carries the noise: the rows of a replayed batch are unrelated, so their samples are white.

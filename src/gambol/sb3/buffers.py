@@ -46,17 +46,17 @@ class _Replays(_Widened):
         return batch._replace(actions=actions)
 
 
-class Rollouts(_Rollouts, buffers.RolloutBuffer):  # type: ignore[misc]
+class Rollouts(_Rollouts, buffers.RolloutBuffer):
     pass
 
 
-class DictRollouts(_Rollouts, buffers.DictRolloutBuffer):  # type: ignore[misc]
+class DictRollouts(_Rollouts, buffers.DictRolloutBuffer):
     pass
 
 
-class Replays(_Replays, buffers.ReplayBuffer):  # type: ignore[misc]
+class Replays(_Replays, buffers.ReplayBuffer):
     pass
 
 
-class DictReplays(_Replays, buffers.DictReplayBuffer):  # type: ignore[misc]
+class DictReplays(_Replays, buffers.DictReplayBuffer):
     pass

@@ -92,7 +92,7 @@ class SmoothDistribution(_Smooth, DiagGaussianDistribution):
         return self
 
     @property
-    def distribution(self) -> torch.distributions.Distribution:  # type: ignore[override]
+    def distribution(self) -> Any:
         """ρ as torch's own, which Stable-Baselines3's `kl_divergence` reads."""
         mean, std = self._rho()
         normal = torch.distributions
