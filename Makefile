@@ -23,7 +23,7 @@ demo-world: .venv/.pusht  ## Record PushT, then train, tune and evaluate a world
 	$(BIN)/gambol world train $(DEMO)/data --minutes $(MINUTES) --out $(DEMO)/world
 	$(BIN)/gambol world tune $(DEMO)/world --minutes 1 --out $(DEMO)/tuned
 	$(BIN)/gambol world eval $(DEMO)/tuned --video $(DEMO)/predictions.mp4
-	$(BIN)/gambol world plan $(DEMO)/tuned examples/pusht.py:make --goal $(DEMO)/goal.png --seed 1000 --steps 30 \
+	$(BIN)/gambol world plan $(DEMO)/tuned examples/pusht.py:make --goal $(DEMO)/goal.png --seed 1002 --steps 12 \
 		--video $(DEMO)/plan.mp4
 	@$(call show,$(DEMO)/tuned/report.html)
 

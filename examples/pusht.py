@@ -70,7 +70,7 @@ def walk(seed: int):
     return act
 
 
-def draw_goal(env: gym.Env, seed: int, steps: int = 30) -> np.ndarray:
+def draw_goal(env: gym.Env, seed: int, steps: int = 12) -> np.ndarray:
     """Where the walk has got to from the start that `seed` gives."""
     (observation, _), act = env.reset(seed=seed), walk(seed)
     for _ in range(steps):
@@ -84,9 +84,9 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=60_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--textured", action="store_true")
-    parser.add_argument("--goal", help="also save a picture to plan towards, from the start of seed 1000")
+    parser.add_argument("--goal", help="also save a picture to plan towards, from the start of seed 1002")
     flags = parser.parse_args()
     env = make(flags.textured)
     print(gambol.record(walk(flags.seed), env, steps=flags.steps, seed=flags.seed, out=flags.out))
     if flags.goal:
-        Image.fromarray(draw_goal(env, 1000)).save(flags.goal)
+        Image.fromarray(draw_goal(env, 1002)).save(flags.goal)
