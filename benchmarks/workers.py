@@ -83,12 +83,11 @@ def steps_per_second(env, seconds=12, **options):
 
 def scaling():
     with open_cluster(None, 4):
-        for algo, n_steps in (("a3c", 10), ("a2c", 10), ("ppo", 128)):
-            measure = partial(steps_per_second, seconds=8, algo=algo, envs=1, n_steps=n_steps)
+        for algo in ("a3c", "a2c"):
+            measure = partial(steps_per_second, seconds=8, algo=algo, envs=1, n_steps=10)
             found = {f"{count} workers": measure(Waiting, workers=count) for count in (1, 4)}
-            if algo != "ppo":
-                with tempfile.TemporaryDirectory() as folder:
-                    found["4, one slow"] = measure(partial(Waiting, f"{folder}/slow"), workers=4)
+            with tempfile.TemporaryDirectory() as folder:
+                found["4, one slow"] = measure(partial(Waiting, f"{folder}/slow"), workers=4)
             keep(f"waiting {algo}", found)
 
 
@@ -103,9 +102,9 @@ def rllib():
         peer = config.build_algo()
         peer.train()
         started = time.perf_counter()
-        for _ in range(6):
+        for _ in range(2):
             peer.train()
-        found = {"RLlib": round(6 * 2048 / (time.perf_counter() - started))}
+        found = {"RLlib": round(2 * 2048 / (time.perf_counter() - started))}
         peer.stop()
         found |= {f"gambol, {count} workers": steps_per_second("CartPole-v1", 8, workers=count) for count in (2, 0)}
     keep("ppo", found)

@@ -1,4 +1,4 @@
-"""PPO on Hopper, HalfCheetah and Walker2d at 1M steps, with one setting for all three: the preset MuJoCo."""
+"""PPO on Hopper, HalfCheetah and Walker2d at 1M steps, with one setting for all three: the general defaults."""
 
 import time
 
@@ -35,7 +35,7 @@ def stable_baselines3(case, seed):
 
 
 if __name__ == "__main__":
-    benchmark, setting = Benchmark("mujoco", __doc__, measure), {"steps": 1_000_000, "preset": "MuJoCo"}
+    benchmark, setting = Benchmark("mujoco", __doc__, measure), {"steps": 1_000_000, "preset": "none"}
     noises = {"default": {}, "white": {"noise": "WHITE"}}
     cases = [Case(f"{task} {name}", task, setting | own, 20) for name, own in noises.items() for task in CLEANRL]
     results = benchmark.run(cases, range(5))
