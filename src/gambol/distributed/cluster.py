@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 import threading
 import warnings
@@ -78,7 +79,27 @@ def _private(ray: Any, workers: int) -> Iterator[None]:
             raise GambolError(f"cannot start Ray: {error}") from error
         finally:
             started |= set(psutil.Process().children()) - before
+        agents = []
+        for child in (child for parent in started for child in parent.children()):
+            with suppress(psutil.Error):
+                agents += [child.pid] * ("agent" in str(child.cmdline()[:3]).lower())
+        with _watchdog(agents, folder):
+            yield
+
+
+@contextmanager
+def _watchdog(agents: list[int], folder: str) -> Iterator[None]:
+    """Should this process be killed, Ray goes with it, but for its agents and its folder."""
+    if os.name != "posix":
         yield
+        return
+    script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 2; rm -rf "$folder"'
+    words = ["sh", "-c", script, "sh", folder, *map(str, agents)]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 @contextmanager
