@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import logging
+import shlex
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -45,7 +47,8 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
 
 
 def install_hint(extra: str) -> str:
-    return f'in your clone of gambol, run: pip install ".[{extra}]"'
+    """This environment's pip finds the installed gambol, wherever it came from, and adds only what the extra needs."""
+    return f'run: {shlex.quote(sys.executable)} -m pip install "gambol[{extra}]"'
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -96,4 +96,4 @@ def test_bad_input_exits_with_2_and_writes_nothing(run, arguments, message):
 def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
     write_video(Path("video.mp4"), frames_of(0))
     monkeypatch.setitem(sys.modules, "av", None)
-    assert 'pip install ".[video]"' in run("inspect", "video.mp4")[1]
+    assert 'pip install "gambol[video]"' in run("inspect", "video.mp4")[1]

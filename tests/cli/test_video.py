@@ -41,7 +41,7 @@ def test_videos_that_cannot_be_made_are_refused(monkeypatch):
         with pytest.raises(InputError, match=message):
             gambol.evaluate(agent, Counter, video=name)
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[video\]"'):
+    with pytest.raises(InputError, match=r'pip install "gambol\[video\]"'):
         gambol.evaluate(agent, Counter, video="a.mp4")
 
 

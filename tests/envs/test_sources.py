@@ -72,7 +72,7 @@ def test_an_old_gym_env_is_told_the_cure_and_nothing_is_written(env, registered)
         (TOYS, {}, "name the function"),
         (f"{TOYS}:Wlak", {}, "Did you mean 'Walk'"),
         ("absent:Env-v0", {}, "cannot import absent"),
-        ("MiniGrid-Absent-v0", {}, "pip install minigrid"),
+        ("MiniGrid-Absent-v0", {}, r"pip install .gambol.minigrid."),
         ("Pendulum-v1", {"env_kwargs": {"gravity": 1}}, "gravity"),
         ("Pendulum-v1", {"wrappers": ["TimLimit"]}, "Did you mean 'TimeLimit'"),
         ("Pendulum-v1", {"wrappers": ["TimeLimit"]}, "max_episode_steps"),

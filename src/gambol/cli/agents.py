@@ -1,6 +1,5 @@
 """The commands that train and evaluate agents. Torch is imported only once they have been checked."""
 
-import os
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -34,12 +33,11 @@ def train(arguments: Namespace) -> Outcome:
         from gambol.jobs import train as train_job
         from gambol.jobs.plan import Custom
         from gambol.runs.folder import numbered_folder
-        from gambol.runs.hub import is_on_hub
         from gambol.runs.saved import holds_saved
 
     env, out, name = arguments.target, given.get("out"), arguments.target
     if holds_saved(env):
-        kwargs = {"model": env if is_on_hub(env) else os.path.abspath(values.path(env))}
+        kwargs = {"model": values.lasting_place(env)}
         for settings in runs.values():
             settings["env_kwargs"] = Setting(kwargs | given_values(settings).get("env_kwargs", {}), "ENV")
         env, name = WORLD_ENV, Path(kwargs["model"]).name

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gambol.cli.outcome import Outcome, columns, given_flags, group_of, importing, parse_path, table
 from gambol.config.data import DataOptions, InspectOptions, RecordOptions, ScoreOptions
+from gambol.config.values import is_on_hub
 from gambol.errors import InputError
 from gambol.report.display import number
 
@@ -17,7 +18,7 @@ def record(arguments: Namespace) -> Outcome:
     given, target = given_flags(arguments), arguments.target
     options = group_of(RecordOptions, given)
     wrappers = given["wrappers"].value if "wrappers" in given else None
-    is_run = os.path.exists(os.path.expanduser(target)) or target.startswith("hf://")
+    is_run = os.path.exists(os.path.expanduser(target)) or is_on_hub(target)
     if not is_run and (arguments.env or arguments.checkpoint):
         raise InputError(f"--env and --checkpoint apply to a run, and there is none at {target}")
     if "size" in given and not options.frames:

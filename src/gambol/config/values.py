@@ -16,6 +16,7 @@ from gambol.errors import unknown_name
 
 Parser = Callable[[Any], Any]
 
+HUB = "hf://"
 CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")
@@ -99,15 +100,24 @@ def device(value: Any) -> str:
     return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 127)(index)}" if colon else "")
 
 
+def is_on_hub(value: object) -> bool:
+    return isinstance(value, str) and value.strip().startswith(HUB)
+
+
 def path(value: Any) -> str:
     name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)
-    return name if name.startswith("hf://") else str(Path(os.path.expanduser(name)))
+    return name if is_on_hub(name) else str(Path(os.path.expanduser(name)))
 
 
 def absolute_path(value: Any) -> str:
     """As a setting after a name, where it may be in quotes."""
     is_quoted = isinstance(value, str) and value.strip()[:1] in ("'", '"')
     return os.path.abspath(path(_literal(value) if is_quoted else value))
+
+
+def lasting_place(value: Any) -> str:
+    """A path or a hub's address that means the same from any working folder."""
+    return path(value) if is_on_hub(value) else os.path.abspath(path(value))
 
 
 def optional(parser: Parser) -> Parser:

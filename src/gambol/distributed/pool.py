@@ -74,7 +74,7 @@ class Pool:
         self._ready: deque[Any] = deque()
         self._slowest: dict[str, float] = {}
         self._checked, self.replaced = time.monotonic(), 0
-        self._free = count if cluster.is_private else int(self._ray.available_resources().get("CPU", 0))
+        self._free = count if cluster.is_private else _free_cpus(self._ray, count)
 
     def start(self) -> None:
         if self._free < len(self._places):
@@ -159,3 +159,11 @@ class Pool:
         if method == "start":
             return max(_START_SECONDS, self._timeout or 0)
         return self._timeout or max(_LEAST_SECONDS, _SLOWER * self._slowest.get(method, _START_SECONDS / _SLOWER))
+
+
+def _free_cpus(ray: Any, wanted: int) -> int:
+    """Those of a run that has just ended take a moment to show as free."""
+    wanted, deadline = min(wanted, ray.cluster_resources().get("CPU", 0)), time.monotonic() + 1
+    while (free := int(ray.available_resources().get("CPU", 0))) < wanted and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return free

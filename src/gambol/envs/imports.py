@@ -12,17 +12,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gambol.errors import InputError, unknown_name
+from gambol.errors import InputError, import_extra, unknown_name
 
-# Ids by their pattern: the module that registers them, and its package on PyPI.
+# Ids by their pattern: the module that registers them, and the extra that brings it.
 KNOWN_IDS = {
     r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
-    r"PointMaze|AntMaze|Fetch|AdroitHand|Hand(Reach|Manipulate)|FrankaKitchen": (
-        "gymnasium_robotics",
-        "gymnasium-robotics",
-    ),
-    r"gym_pusht/": ("gym_pusht", "gym-pusht 'pymunk<7'"),
-    r"ALE/|\w+NoFrameskip-": ("ale_py", "ale-py 'opencv-python-headless<5'"),
+    r"PointMaze|AntMaze|Fetch|AdroitHand|Hand(Reach|Manipulate)|FrankaKitchen": ("gymnasium_robotics", "robotics"),
+    r"gym_pusht/": ("gym_pusht", "pusht"),
+    r"ALE/|\w+NoFrameskip-": ("ale_py", "atari"),
 }
 KNOWN_MODULES = {module for module, _ in KNOWN_IDS.values()}
 
@@ -44,12 +41,9 @@ def import_place(place: str) -> ModuleType:
 
 
 def import_known_package(env_id: str) -> None:
-    for pattern, (module, package) in KNOWN_IDS.items():
+    for pattern, (module, extra) in KNOWN_IDS.items():
         if re.match(pattern, env_id):
-            try:
-                importlib.import_module(module)
-            except ImportError as error:
-                raise InputError(f"{env_id} needs another package ({error}); run: pip install {package}") from error
+            import_extra(module, extra, env_id)
 
 
 def find_callable(module: ModuleType, name: str, kind: str) -> Any:

@@ -20,10 +20,6 @@ class Gaussian(NamedTuple):
     def sample(self, eps: Tensor) -> Tensor:
         return self.mean + color(self.std, eps.to(self.mean))
 
-    def _carrying(self, action: Tensor) -> Tensor:
-        """The same values, written μ + σ·η with η detached."""
-        return self.sample(whiten(self.std, action - self.mean).detach())
-
     def log_prob(self, action: Tensor) -> Tensor:
         mean, action = torch.broadcast_tensors(self.mean, action)
         std = self.std.expand(*mean.shape, -1) if is_full(self.mean, self.std) else self.std

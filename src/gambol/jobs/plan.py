@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
 from gambol.config.signals import added
-from gambol.config.values import CUSTOM
+from gambol.config.values import CUSTOM, lasting_place
 from gambol.distributed.cluster import import_ray
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.supply import EnvSupply
@@ -30,7 +29,6 @@ from gambol.policy.agent import Agent, load
 from gambol.policy.files import check_spaces
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import AGENT, Header
-from gambol.runs.hub import is_on_hub
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 
@@ -148,8 +146,7 @@ def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) ->
     inherited: dict[str, Any] = {}
     if parent is not None:
         inherited |= _inherit(parent, settings, supply)
-        if not is_on_hub(given["init"]):
-            settings = settings | {"init": Setting(str(Path(given["init"]).absolute()), settings["init"].origin)}
+        settings = settings | {"init": Setting(lasting_place(given["init"]), settings["init"].origin)}
     if supply.fixed_count is not None:
         inherited["envs"] = supply.fixed_count
     if supply.source.is_instance:

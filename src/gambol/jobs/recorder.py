@@ -12,9 +12,8 @@ from gambol.learn.evaluation import Evaluation
 from gambol.runs.checkpoint import read_checkpoint, write_checkpoint
 from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import MetricsLog
-from gambol.storage import DamagedFileError, write_json
+from gambol.storage import DamagedFileError
 
-SUMMARY_VERSION = 1
 _CHECKPOINT_SECONDS = 60
 
 
@@ -56,7 +55,7 @@ class Recorder:
 
         statistics, policy = self._trainer.statistics, self._trainer.policy
         traces = action_traces(policy, statistics.first_actions, statistics.last_actions, evaluation)
-        write_json(self.folder.summary, {"format_version": SUMMARY_VERSION, "results": results, "actions": traces})
+        self.folder.write_summary(results, actions=traces)
         supply = self._trainer.plan.supply
         write_report(self.folder, supply.name, describe_task(supply), self._trainer.config, results, traces)
 

@@ -9,9 +9,8 @@ from gambol.errors import InputError, log
 from gambol.report.comparison import TAGS, Group, Run, group_runs, write_comparison
 from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import read_metrics
-from gambol.storage import check_version, read_json
 
-_DEPTH, _SUMMARY_VERSION = 3, 1
+_DEPTH = 3
 
 
 def report(paths: Sequence[Path], out: Path) -> dict[tuple[str, str], list[Group]]:
@@ -50,11 +49,8 @@ def _runs_in(path: Path, depth: int) -> Iterator[Path]:
 
 
 def _read(folder: RunFolder) -> Run:
-    header, results = folder.read_config(), {}
+    header, results = folder.read_config(), folder.read_results()
     series = read_metrics(folder.metrics) if folder.metrics.exists() else {}
-    if folder.summary.exists():
-        check_version(summary := read_json(folder.summary), _SUMMARY_VERSION, folder.summary)
-        results = summary.get("results", {})
     if results.get("steps", 0) < max((steps[-1] for steps, _ in series.values()), default=0):
         results = {}  # it was resumed since
     return Run(str(folder.path), header, results, {tag: curve for tag, curve in series.items() if tag in TAGS})

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 
 from gambol.config import values
+from gambol.config.values import HUB
 from gambol.errors import GambolError, InputError
 from gambol.motion.backbones import Backbone
 
-_HUB, _FILE = "hf://", "model.safetensors"
+_FILE = "model.safetensors"
 _CONVERT = "Convert torchvision's with safetensors.torch.save_file(model.state_dict(), 'model.safetensors')."
 
 
 def load_weights(name: str, backbone: Backbone, source: str | os.PathLike[str] | None) -> dict[str, Tensor]:
     if source is None and backbone.repository is None:
-        raise InputError(f"{name} needs --weights: a folder, a .safetensors file or {_HUB}OWNER/NAME. {_CONVERT}")
-    place = f"{_HUB}{backbone.repository}" if source is None else os.fspath(source)
-    path = _download(name, place.removeprefix(_HUB)) if place.startswith(_HUB) else _find(Path(values.path(place)))
+        raise InputError(f"{name} needs --weights: a folder, a .safetensors file or {HUB}OWNER/NAME. {_CONVERT}")
+    place = f"{HUB}{backbone.repository}" if source is None else os.fspath(source)
+    path = _download(name, place.removeprefix(HUB)) if values.is_on_hub(place) else _find(Path(values.path(place)))
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             stored = set(file.keys())
@@ -38,7 +39,7 @@ def load_weights(name: str, backbone: Backbone, source: str | os.PathLike[str] |
 def _find(path: Path) -> Path:
     if not path.is_dir():
         if not path.exists():
-            raise InputError(f"found no weights at {path}; for the hub, write {_HUB}OWNER/NAME")
+            raise InputError(f"found no weights at {path}; for the hub, write {HUB}OWNER/NAME")
         return path
     found = [path / _FILE] if (path / _FILE).exists() else sorted(path.glob("[!.]*.safetensors"))
     if len(found) != 1:
@@ -54,6 +55,6 @@ def _download(name: str, repository: str) -> Path:
     except Exception as error:  # the hub's own, and those of its HTTP client
         cause = str(error).strip().partition("\n")[0]
         raise GambolError(
-            f"cannot fetch the weights of {name} from {_HUB}{repository}: {cause}\n"
+            f"cannot fetch the weights of {name} from {HUB}{repository}: {cause}\n"
             "Give a folder that holds them with --weights, or choose another distance."
         ) from error

@@ -15,16 +15,16 @@ from gambol.config.options import Config
 from gambol.config.resolve import config_from_json, parse_value
 from gambol.config.values import CUSTOM
 from gambol.envs.stored import stored_source
-from gambol.errors import InputError, log
+from gambol.errors import InputError
 from gambol.explore import Noise, make_noise
 from gambol.explore.noise_table import is_factory
 from gambol.nets.tensors import checked_device, to_arrays, to_tensors
 from gambol.policy.files import policy_state, rebuild_policy
 from gambol.policy.network import Policy
+from gambol.policy.reminder import StateReminder
 from gambol.runs.checkpoint import AGENT, Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
 
-_STATELESS_CALLS_BEFORE_WARNING = 20
 _CARD_FIGURES = ("return_mean", "return_std", "success_rate", "policy_jitter")
 
 
@@ -38,7 +38,7 @@ class Agent:
         self._policy, self._config, self._env_name, self._noise_factory = policy, config, env_name, noise
         self.steps = steps
         self.results: dict[str, Any] = {}
-        self._stateless_calls = 0
+        self._reminder = StateReminder()
         self.seed(config.run.seed)
 
     @property
@@ -130,9 +130,7 @@ class Agent:
         self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray, said_start: bool
     ) -> dict[str, torch.Tensor]:
         fresh = self._policy.initial_state(len(starts))
-        self._stateless_calls = self._stateless_calls + 1 if fresh and state is None and not said_start else 0
-        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
-            log.warning("This policy acts on its past: pass the state that predict returns to the next call.")
+        self._reminder.note(bool(fresh) and state is None and not said_start)
         if state is None:
             return fresh
         wanted = {name: tuple(tensor.shape) for name, tensor in fresh.items()}

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from gambol.errors import InputError, log
 from gambol.runs.checkpoint import AGENT, Checkpoint, Header, parse_header, read_checkpoint, write_checkpoint
-from gambol.storage import DamagedFileError, read_json, sole_writer, write_json, writing
+from gambol.storage import DamagedFileError, check_version, read_json, sole_writer, write_json, writing
 
 EVENTS = "events.out.tfevents."
+_SUMMARY_VERSION = 1
 
 
 class RunFolder:
@@ -99,6 +101,16 @@ class RunFolder:
                 raise
             log.warning(f"{error}. Taking the options from the checkpoint.")
             return self.read_latest()[1].header
+
+    def write_summary(self, results: dict[str, Any], **more: Any) -> None:
+        write_json(self.summary, {"format_version": _SUMMARY_VERSION, "results": results, **more})
+
+    def read_results(self) -> dict[str, Any]:
+        """Empty until the run has finished."""
+        if not self.summary.exists():
+            return {}
+        check_version(summary := read_json(self.summary), _SUMMARY_VERSION, self.summary)
+        return summary.get("results", {})
 
     def write_latest(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self.latest, checkpoint, keep_old_as=self.previous)

@@ -5,16 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gambol.config.values import HUB
 from gambol.errors import GambolError, InputError
 from gambol.storage import write_atomically
 from gambol.version import __version__
 
-PREFIX = "hf://"
 _MARK = "<!-- Saving again rewrites this card. Delete this line to keep your own words. -->"
-
-
-def is_on_hub(path: object) -> bool:
-    return isinstance(path, str) and path.strip().startswith(PREFIX)
 
 
 def download(address: str, names: tuple[str, ...]) -> Path:
@@ -23,8 +19,8 @@ def download(address: str, names: tuple[str, ...]) -> Path:
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError, RepositoryNotFoundError
     from huggingface_hub.errors import RevisionNotFoundError as NoRevision
 
-    if not (match := re.fullmatch(rf"{PREFIX}([\w.-]+/[\w.-]+)(?:@([^/]+))?((?:/\w[^/]*)*)/?", address.strip())):
-        raise InputError(f"expected {PREFIX}OWNER/NAME, perhaps followed by @REVISION and /PATH; got {address}")
+    if not (match := re.fullmatch(rf"{HUB}([\w.-]+/[\w.-]+)(?:@([^/]+))?((?:/\w[^/]*)*)/?", address.strip())):
+        raise InputError(f"expected {HUB}OWNER/NAME, perhaps followed by @REVISION and /PATH; got {address}")
     repository, revision, place = match.groups()
     files = [place] if place.endswith(".safetensors") else [f"{place}/{name}" for name in names]
     for file in files:

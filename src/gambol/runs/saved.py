@@ -27,7 +27,7 @@ def holds_saved(name: str) -> bool:
     """Whether a name that might be an env's is the path of a run or of a saved model."""
     path = Path(os.path.expanduser(name))
     return (
-        hub.is_on_hub(name)
+        values.is_on_hub(name)
         or path.suffix == ".safetensors"
         or RunFolder(path).holds_run()
         or os.path.isfile(path / WORLD_FILE)
@@ -36,7 +36,7 @@ def holds_saved(name: str) -> bool:
 
 def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None) -> tuple[Path, Checkpoint]:
     """Of a run, "latest" or "best"; if unset, an agent's latest and a world model's best."""
-    if hub.is_on_hub(path):
+    if values.is_on_hub(path):
         path = hub.download(str(path), (POLICY_FILE, WORLD_FILE))
     source = Path(parse_value(values.path, path, "path"))
     which = checkpoint and parse_value(values.choice("latest", "best"), checkpoint, "checkpoint")

@@ -10,21 +10,19 @@ from gymnasium import spaces
 from stable_baselines3 import PPO, SAC
 from torch import Tensor
 
-from gambol.errors import InputError, log
+from gambol.errors import InputError
 from gambol.explore import Prior, StdHead
 from gambol.explore.gaussian import marginal_std
 from gambol.explore.noise_table import is_factory
+from gambol.policy.reminder import StateReminder
 from gambol.sb3 import buffers
 from gambol.sb3.distributions import SmoothCategorical, SmoothDistribution, SquashedSmoothDistribution, Stream
-
-_STATELESS_CALLS_BEFORE_WARNING = 20
 
 
 class _Smoothing:
     """What both algorithms share. Collecting and `predict` each have a stream, so evaluating disturbs no episode."""
 
     _default_noise: str
-    _stateless_calls: int
     action_space: Any
     observation_space: Any
     policy: Any
@@ -68,9 +66,7 @@ class _Smoothing:
         return actions, (stream.history,)
 
     def _history(self, state: Any, envs: int, said_start: bool) -> np.ndarray:
-        self._stateless_calls = self._stateless_calls + 1 if state is None and not said_start else 0
-        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
-            log.warning("This policy acts on its past: pass the state that predict returns to the next call.")
+        self._reminder.note(state is None and not said_start)
         shape = envs, self.window, self.action_space.low.size
         if state is not None and np.shape(state) != (1, *shape):
             raise InputError(f"state must be what predict returned for as many observations: one array of {shape}")
@@ -119,7 +115,7 @@ class _Smoothing:
                 owner.optimizer.add_param_group({"params": head.parameters()})
             self._smooth = kind(dims, None, prior=prior, std=head, **more)
         self._smooth.watch(layer)
-        owner.action_dist, self._stateless_calls = self._smooth, 0
+        owner.action_dist, self._reminder = self._smooth, StateReminder()
         seeds = np.random.default_rng(np.random.randint(2**31)).integers(2**31, size=2)  # noqa: NPY002 (as SB3 seeds it)
         self._collecting, self._predicting = (
             Stream(self.noise or self._default_noise, prior, dims, seed) for seed in seeds
@@ -132,7 +128,7 @@ class _Smoothing:
         return of_dicts if isinstance(self.observation_space, spaces.Dict) else plain
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_smooth", "_collecting", "_predicting", "_sampled"]  # type: ignore[misc]
+        return [*super()._excluded_save_params(), "_smooth", "_collecting", "_predicting", "_reminder"]  # type: ignore[misc]
 
 
 class SmoothPPO(_Smoothing, PPO):

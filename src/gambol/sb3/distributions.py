@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gambol.explore import Gaussian, Noise, Prior, StdHead, choose, make_noise
-from gambol.explore.gaussian import fuse, is_full
+from gambol.explore.gaussian import fuse, is_full, whiten
 
 _WIDEST = 0.995  # a squashed action enters the history as at most atanh of this, which is 3
 
@@ -105,7 +105,9 @@ class SmoothDistribution(_Smooth, DiagGaussianDistribution):
     def sample(self) -> Tensor:
         """Written μ + σ·η with η detached, so that gradients reach μ and σ."""
         eps = self._eps(self.pi.mean)
-        return self.pi.sample(eps) if self.prior is None else self.pi._carrying(self._rho().sample(eps))
+        if self.prior is not None:
+            eps = whiten(self.pi.std, self._rho().sample(eps) - self.pi.mean).detach()
+        return self.pi.sample(eps)
 
     def mode(self) -> Tensor:
         return self._rho().mean

@@ -18,7 +18,6 @@ from gambol.nets.tensors import torch_threads
 from gambol.report.display import StageDisplay
 from gambol.runs.checkpoint import Header
 from gambol.runs.folder import RunFolder
-from gambol.storage import write_json
 from gambol.world.files import Origin
 from gambol.world.judge import Judge
 from gambol.world.layout import first_contexts
@@ -26,7 +25,6 @@ from gambol.world.model import WorldModel, place
 from gambol.world.network import Network
 from gambol.world.splits import Split
 
-SUMMARY_VERSION = 1
 _MOST_THREADS = 8
 
 
@@ -95,7 +93,7 @@ class Learning:
             if folder is not None:
                 from gambol.report.world import write_world_report  # matplotlib takes a while to import
 
-                write_json(folder.summary, {"format_version": SUMMARY_VERSION, "results": results})
+                folder.write_summary(results)
                 write_world_report(folder.report, loop.header, results, self.judge.examples(), folder)
         model = WorldModel(self.network, self.origin, loop.header, loop.progress.steps)
         model.results = results
