@@ -40,7 +40,12 @@ TRAITS: dict[str, dict[str, Values]] = {
     "a3c": {"continuous": _CONTINUOUS, "signals": {"normalize_advantage": True}},
 }
 # Presets that serve every id of a pattern.
-FAMILIES = {"MiniGrid": r"MiniGrid-|BabyAI-", "Atari": r"ALE/|\w+NoFrameskip-", "PointMaze": r"PointMaze_"}
+FAMILIES = {
+    "MiniGrid": r"MiniGrid-|BabyAI-",
+    "Atari": r"ALE/|\w+NoFrameskip-",
+    "PointMaze": r"PointMaze_",
+    "MuJoCo": r"(Hopper|Walker2d|HalfCheetah)-v",
+}
 _ATARI: Values = {
     "steps": 10_000_000,
     "clip_reward": 1.0,
@@ -69,6 +74,18 @@ PRESETS: dict[str, dict[str, Values]] = {
             "gae_lambda": 0.9,
             "batch_size": 256,
             **_FALLING,
+        },
+        # Coloured noise drives σ down early. Without a floor, and with a shorter horizon, Hopper settles for one dive.
+        "MuJoCo": {
+            "steps": 1_000_000,
+            "init_std": 0.5,
+            "min_std": 0.12,
+            "activation": "relu",
+            "gamma": 0.995,
+            "gae_lambda": 0.9,
+            "batch_size": 256,
+            "learning_rate": 5e-4,
+            "lr_schedule": "linear",
         },
         "MiniGrid": {"steps": 1_000_000, "envs": 16, "image_features": 64, "learning_rate": 1e-3, "ent_coef": 0.01},
         "PointMaze": {
