@@ -1,6 +1,7 @@
 """Tests that share one Ray. test_workers.py runs this file in a network namespace."""
 
 import os
+import shutil
 import signal
 import sys
 import time
@@ -10,7 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import crash_at, rows, train, trainer
+from helpers import ROOT, crash_at, rows, train, trainer
 from scenes import cache_of
 from toy_envs import AnySpaces, Counter, Walk
 
@@ -160,3 +161,10 @@ def test_an_env_that_always_fails_stops_the_run_with_its_error():
 def test_an_id_that_only_the_learner_registered_reaches_the_workers():
     gymnasium.register("Registered-v0", lambda: Counter(4))
     assert train("Registered-v0", algo="a2c", workers=1).results["return_mean"] == 4
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a3c"])
+def test_the_samples_of_format_1_still_resume(algo):
+    run = shutil.copytree(ROOT / "tests/samples/format-1/workers" / algo, "run")
+    results = gambol.resume(run, steps=48, quiet=True).results
+    assert (results["resumed_from"], results["steps"]) == (32, 48)

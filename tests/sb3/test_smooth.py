@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import ROOT
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.distributions import Distribution, SquashedDiagGaussianDistribution
@@ -137,3 +138,15 @@ def test_discrete_choices_follow_a_named_noise():
 def test_what_cannot_apply_is_refused(env, options, message):
     with pytest.raises(InputError, match=message):
         SmoothPPO("MlpPolicy", gymnasium.make(env), **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [(SmoothPPO, [-0.040528, -0.075466, -0.081077]), (SmoothSAC, [0.016641, 0.032206, 0.035848])]
+)
+def test_the_samples_of_format_1_still_open(kind, expected):
+    """They name gambol's buffer classes, which therefore cannot move."""
+    model, state = kind.load(ROOT / "tests/samples/format-1/sb3" / kind.__name__, gymnasium.make("Pendulum-v1")), None
+    for action in expected:
+        found, state = model.predict(np.float32([0.6, 0.8, 1]), state, deterministic=True)
+        assert found[0] == pytest.approx(action, abs=1e-5)
+    assert model.learn(16, reset_num_timesteps=False).num_timesteps == 48
