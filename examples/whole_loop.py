@@ -31,21 +31,9 @@ def whole_loop(out, scale, gambol=gambol):
     gambol("train", ENV, *curious, "--steps", some(50_000), "--out", explorer)
     gambol("record", explorer, "--stochastic", "--steps", some(12_000, 200), "--out", data)
     gambol("objects", "mine", data, "--stride", 4, "--out", objects)
-    gambol(
-        "world",
-        "train",
-        data,
-        "--objects",
-        objects,
-        "--recolor",
-        "--steps",
-        some(5000),
-        "--clips",
-        some(256),
-        "--out",
-        world,
-    )
-    gambol("world", "tune", world, "--steps", some(150), "--clips", some(256), "--out", tuned)
+    pasting, judging = ("--objects", objects, "--recolor"), ("--clips", some(256))
+    gambol("world", "train", data, *pasting, "--steps", some(5000), *judging, "--out", world)
+    gambol("world", "tune", world, "--steps", some(150), *judging, "--out", tuned)
 
     # The goal is the recorded frame in which the pendulum stands straightest: its state begins with the cosine.
     episode = max(open_episodes(data), key=lambda episode: episode.states[:, 0].max())

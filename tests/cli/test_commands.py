@@ -63,6 +63,7 @@ def test_train_resume_and_eval_print_one_json_object_each():
         ("train Pendulum-v1 --lr 1 --learning-rate 1", "twice"),
         ("train Pendulum-v1 --prior RBF_0.1 --cond-noise 0", "--cond-noise"),
         ("train CartPole-v1 --prior RBF", "continuous"),
+        ("train Pendulum-v1 --preset mujoco --init-std 0.1", "0.12. For a new policy, lower that with --min-std"),
         ("train CartPole-v1 --config absent.yaml", "absent.yaml"),
         ("train CartPole-v1 --init absent", "absent"),
         ("train CartPole-v1 --jobs 2", "sweep"),

@@ -69,3 +69,9 @@ def test_nothing_but_a_page_is_overwritten(copy, run):
     assert "found no run in nowhere" in run("report", "nowhere")[1]
     assert "is no page" in run("report", "original", "--out", "original/config.json")[1]
     assert "own report" in run("report", "original", "--out", "original/report.html")[1]
+
+
+def test_a_sweep_over_numbers_is_listed_in_their_order(copy, run):
+    for epochs in (10, 2):
+        copy(f"runs/n_epochs={epochs}", 1, n_epochs=epochs)
+    assert [group["options"]["n_epochs"] for group in run("report", "runs", "--json")[1]["groups"]] == [2, 10]

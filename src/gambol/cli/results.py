@@ -14,10 +14,10 @@ def report(arguments: Namespace) -> Outcome:
     out = Path(parse_value(values.path, arguments.out, "--out"))
     with importing():
         from gambol.jobs import report as job
-        from gambol.report.comparison import rows_of
+        from gambol.report.comparison import rows_of, title_of
 
     sections = job.report(paths, out)
-    tables = [f"{subject}\n{columns(rows_of(groups))}" for (_, subject), groups in sections.items()]
+    tables = [f"{title_of(*key)}\n{columns(rows_of(groups))}" for key, groups in sections.items()]
     return Outcome({"out": str(out), "groups": job.describe(sections)}, "\n\n".join([*tables, f"report  {out}"]))
 
 

@@ -143,5 +143,10 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
         asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default
         if needs and not applies(name, config, task) and not asks_for_nothing:
             raise InputError(f"{setting.origin} {CONDITIONS[needs][1]}")
+    if "init_std" in settings and "min_std" not in settings and config.explore.init_std <= config.explore.min_std:
+        raise InputError(
+            f"{settings['init_std'].origin} must be above this run's floor under σ, {config.explore.min_std:g}. "
+            "For a new policy, lower that with --min-std"
+        )
     if config.learn.use_gae and not config.learn.use_critic:
         raise InputError("use_gae needs a critic: turn use_gae off too (--no-use-gae), or keep use_critic on")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gambol.episodes.files import natural_order
 from gambol.errors import InputError, log
 from gambol.report.comparison import TAGS, Group, Run, group_runs, write_comparison
 from gambol.runs.folder import RunFolder
@@ -44,7 +45,7 @@ def _runs_in(path: Path, depth: int) -> Iterator[Path]:
     if RunFolder(path).holds_run():
         yield path
     elif depth and os.path.isdir(path):
-        for inner in sorted(path.glob("[!.]*/")):
+        for inner in sorted(path.glob("[!.]*/"), key=natural_order):
             yield from _runs_in(inner, depth - 1)
 
 

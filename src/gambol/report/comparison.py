@@ -81,6 +81,10 @@ def _groups(runs: list[Run]) -> list[Group]:
     return list(groups.values())
 
 
+def title_of(kind: str, subject: str) -> str:
+    return subject if kind == AGENT else f"{subject} ({kind})"
+
+
 def rows_of(groups: Sequence[Group]) -> list[list[str]]:
     figures = [group.figures() for group in groups]
     labels = list(dict.fromkeys(label for each in figures for label in each))
@@ -101,7 +105,7 @@ def _cell(figure: Mapping[str, Any] | None) -> str:
 def write_comparison(path: Path, sections: Mapping[tuple[str, str], Sequence[Group]]) -> None:
     parts = [
         {
-            "title": subject if kind == AGENT else f"{subject} ({kind})",
+            "title": title_of(kind, subject),
             "rows": rows_of(groups),
             "colours": [plots.colour(at) for at in range(len(groups))],
             "charts": _charts(groups, "env steps" if kind == AGENT else "updates"),

@@ -75,7 +75,8 @@ def bands(title: str, lines: Sequence[tuple[np.ndarray, ...] | None], unit: str)
     """Each line is its steps, its middle, and the two ends of its band."""
     figure, (axes,) = _figure(rows=1, height=2.8)
     for at, (steps, middle, low, high) in ((at, line) for at, line in enumerate(lines) if line):
-        axes.fill_between(steps, low, high, color=colour(at), alpha=0.18, linewidth=0)
+        width = 6 if len(steps) == 1 else 0  # a band of one step has no area
+        axes.fill_between(steps, low, high, color=colour(at), alpha=0.18, linewidth=width)
         axes.plot(steps, middle, color=colour(at), linewidth=1.4, marker="o" if len(steps) == 1 else None)
     _over_steps(axes, unit)
     return Chart(title, _data_uri(figure))
