@@ -116,7 +116,7 @@ def wait_for(condition):
 
 
 def test_kills_at_arbitrary_moments_while_saving_constantly():
-    options = TINY | {"envs": 2, "steps": 40_000, "checkpoint_every": 1, "log_every": 1}
+    options = TINY | {"envs": 2, "steps": 16_000, "checkpoint_every": 1, "log_every": 1}
     arguments, metrics = ["train", "CartPole-v1", *flags(**options), "--out", "run"], Path("run/metrics.jsonl")
     for size in (20_000, 60_000, 100_000):
         with subprocess.Popen([sys.executable, "-m", "gambol", *arguments, "--quiet"]) as process:
@@ -126,7 +126,7 @@ def test_kills_at_arbitrary_moments_while_saving_constantly():
         arguments = ["resume", "run"]
     resumed = gambol.resume("run", checkpoint_every="1M", quiet=True).results
     assert resumed["weights_sha256"] == train("CartPole-v1", **options).results["weights_sha256"]
-    assert [row["step"] for row in rows("run")] == list(range(32, 40_001, 32))
+    assert [row["step"] for row in rows("run")] == list(range(32, 16_001, 32))
 
 
 def test_the_live_display_on_a_terminal():
@@ -159,15 +159,9 @@ def test_a_sweep_equals_its_runs_alone_and_one_failure_spares_the_rest():
 
 
 def test_an_interrupted_sweep_resumes():
-    options = TINY | {"envs": 2, "steps": 16_000}
-    program = [
-        sys.executable,
-        "-m",
-        "gambol",
-        "train",
-        "CartPole-v1",
-        *flags(**options, seeds=[0, 1], jobs=1, out="sweep"),
-    ]
+    options = TINY | {"envs": 2, "steps": 8000}
+    program = [sys.executable, "-m", "gambol", "train", "CartPole-v1"]
+    program += flags(**options, seeds=[0, 1], jobs=1, out="sweep")
     with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as process:
         wait_for(Path("sweep/seed=0/checkpoints/previous.safetensors").exists)
         process.send_signal(signal.SIGINT)

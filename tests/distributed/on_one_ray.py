@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import ROOT, crash_at, rows, train, trainer
+from helpers import ROOT, rows, train, trainer
 from scenes import cache_of
 from toy_envs import AnySpaces, Counter, Walk
 
@@ -92,10 +92,15 @@ def test_normalisers_are_merged_and_streams_differ(algo):
 def test_workers_in_step_resume_bit_for_bit():
     options = {"workers": 2, "envs": 1, "noise": "pink", "prior": "RBF_1", "memory": "gru", "signals": ["curiosity"]}
     options |= {"steps": 160, "checkpoint_every": 32, "log_every": 1}
-    whole = train(Walk, out="whole", **options)
-    with pytest.raises(SystemExit):
-        train(Walk, out="cut", callback=crash_at(96), **options)
-    assert weights(gambol.resume("cut", env=Walk, quiet=True)) == weights(whole)
+
+    def copy_midway(metrics):
+        if metrics["time/total_timesteps"] == 96:
+            shutil.copytree("whole", "cut")
+
+    whole = train(Walk, out="whole", callback=copy_midway, **options)
+    resumed = gambol.resume("cut", env=Walk, quiet=True)
+    assert 0 < resumed.results["resumed_from"] <= 96
+    assert weights(resumed) == weights(whole)
     assert rows("cut") == rows("whole")
 
 
@@ -120,9 +125,10 @@ def test_a_signal_follows_each_workers_episodes_under_a3c():
     assert own.checked >= agent.steps
 
 
-def test_a3c_trains_against_objects():
+def test_a3c_trains_against_objects_on_an_id_that_only_the_learner_registered():
     metrics = []
-    train(seeing, algo="a3c", workers=1, image_features=8, objects=cache_of(), callback=metrics.append)
+    gymnasium.register("Registered-v0", lambda: seeing())
+    train("Registered-v0", algo="a3c", workers=1, image_features=8, objects=cache_of(), callback=metrics.append)
     assert metrics[-1]["train/consistency_loss"] > 0
 
 
@@ -156,11 +162,6 @@ def test_a_failed_worker_is_replaced(algo, what, notices):
 def test_an_env_that_always_fails_stops_the_run_with_its_error():
     with pytest.raises(EnvError, match=r"(?s)2 times in a row.*the motor burnt out.*checkpoint is whole"):
         train(lambda: Walk("raise", at=40), algo="a3c", workers=1, steps=10**6, max_restarts=1, out="run")
-
-
-def test_an_id_that_only_the_learner_registered_reaches_the_workers():
-    gymnasium.register("Registered-v0", lambda: Counter(4))
-    assert train("Registered-v0", algo="a2c", workers=1).results["return_mean"] == 4
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a3c"])

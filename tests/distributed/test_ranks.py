@@ -9,8 +9,6 @@ import puck
 import pytest
 from helpers import flags
 
-import gambol
-
 pytestmark = pytest.mark.usefixtures("own_cache")
 TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
 TORCHRUN += ("--local-addr=127.0.0.1",)
@@ -26,6 +24,14 @@ found, step, Muon.step, times = [], Muon.step, keep, int(sys.argv[1])
 world = puck.train("data", batch_size=2 * times, tokenizer_batch=4 * times, tokenizer_share=0.5, steps=4, patch=4)
 gambol.tune_world(world, batch_size=times, group=4, steps=2, clips=2, validations=1, threads=1, quiet=True)
 numpy.savez(f"{times}-{os.environ.get('RANK', 0)}.npz", *found)
+"""
+COMMANDS = """
+import json, sys, torch
+from gambol.cli import main
+
+for line in json.loads(sys.argv[1]):
+    assert main([*line, "--json"]) == 0
+    torch.distributed.barrier()
 """
 
 
@@ -44,8 +50,12 @@ def test_two_ranks_give_the_gradient_of_one_process_with_the_doubled_batch():
 def test_one_rank_writes_and_prints_and_a_run_resumes_on_two():
     puck.record("data")
     options = flags(**{name: value for name, value in puck.BRIEF.items() if name != "steps"}, minutes=0.02)
-    trained = json.loads(isolation.run(*TORCHRUN, "-m", "gambol", "world", "train", "data", *options, "--json"))
-    assert [path.name for path in Path("runs").iterdir()] == ["data-world-1"]
-    gambol.tune_world(trained["run"], steps=1, group=2, clips=2, out="tuned", quiet=True)
-    resumed = json.loads(isolation.run(*TORCHRUN, "-m", "gambol", "resume", "tuned", "--steps", 3, "--json"))
+    lines = [
+        ["world", "train", "data", *options],
+        ["world", "tune", "runs/data-world-1", *flags(steps=1, group=2, clips=2, out="tuned")],
+        ["resume", "tuned", "--steps", "3"],
+    ]
+    Path("commands.py").write_text(COMMANDS)
+    trained, _, resumed = map(json.loads, isolation.run(*TORCHRUN, "commands.py", json.dumps(lines)).splitlines())
+    assert [str(path) for path in Path("runs").iterdir()] == [trained["run"]]
     assert (resumed["resumed_from"], resumed["steps"]) == (1, 3)
