@@ -2,7 +2,8 @@
 
     python examples/whole_loop.py OUT [--scale 1]
 
-It takes about ten minutes on two cores, and needs the `video` extra. No step sees the env's reward.
+The plan brakes a frictionless pendulum, from a picture of it hanging down. No step sees the env's reward.
+It takes 11 minutes on one core, and needs the `video` extra.
 """
 
 import argparse
@@ -22,6 +23,11 @@ def gambol(*words):
     subprocess.run([sys.executable, "-m", "gambol", *map(str, words)], check=True)
 
 
+def unrest(episode):
+    """After each step: least where the pendulum hangs straight down, and no torque's arrow is drawn."""
+    return episode.states[1:, 0] + 0.05 * abs(episode.actions[:, 0])
+
+
 def whole_loop(out, scale, gambol=gambol):
     def some(count, least=2):
         return max(least, round(scale * count))
@@ -35,9 +41,8 @@ def whole_loop(out, scale, gambol=gambol):
     gambol("world", "train", data, *pasting, "--steps", some(5000), *judging, "--out", world)
     gambol("world", "tune", world, "--steps", some(150), *judging, "--out", tuned)
 
-    # The goal is the recorded frame in which the pendulum stands straightest: its state begins with the cosine.
-    episode = max(open_episodes(data), key=lambda episode: episode.states[:, 0].max())
-    Image.fromarray(episode.frames["image"][episode.states[:, 0].argmax()]).save(goal := out / "goal.png")
+    episode = min(open_episodes(data), key=lambda episode: unrest(episode).min())
+    Image.fromarray(episode.frames["image"][1 + unrest(episode).argmin()]).save(goal := out / "goal.png")
     gambol("world", "plan", tuned, ENV, "--goal", goal, "--steps", some(100), "--video", out / "plan.gif")
 
 

@@ -51,7 +51,7 @@ def a_users_folder(monkeypatch):
     with (video := VideoWriter(Path("street.mp4"))).recording(10):
         for frame in scene(0)[0]:
             video.add(frame)
-    Image.new("RGB", (64, 64), "white").save("upright.png")
+    Image.new("RGB", (64, 64), "white").save("goal.png")
     monkeypatch.setattr("gambol.jobs.plan.resolve", lambda *given: resolve(*given).replace(**BRIEF))
 
 
