@@ -1,5 +1,6 @@
 """PPO on Hopper, HalfCheetah and Walker2d at 1M steps, with one setting for all three: the preset MuJoCo."""
 
+import statistics
 import time
 
 from harness import EVALUATION_SEED, Benchmark, Case, each, mean, train_and_measure
@@ -42,6 +43,7 @@ if __name__ == "__main__":
     benchmark = Benchmark("locomotion", __doc__, measure)
     results = benchmark.run(CASES, range(5)) | benchmark.run([PEER], range(3))
     for name, runs in results.items():
-        figures = (f"{mean(runs, key):.4g}" for key in ("training", "return", "jitter", "seconds") if key in runs[0])
-        print(f"| {name} | {CLEANRL[name.split()[0]]} | {' | '.join(figures)} | {each(runs)} |")
+        figures = (f"{mean(runs, key):.4g}" for key in ("training", "return", "jitter") if key in runs[0])
+        seconds = statistics.median(run["seconds"] for run in runs)
+        print(f"| {name} | {CLEANRL[name.split()[0]]} | {' | '.join(figures)} | {seconds} | {each(runs)} |")
     benchmark.finish()
