@@ -79,12 +79,17 @@ def _private(ray: Any, workers: int) -> Iterator[None]:
             raise GambolError(f"cannot start Ray: {error}") from error
         finally:
             started |= set(psutil.Process().children()) - before
-        agents = []
-        for child in (child for parent in started for child in parent.children()):
-            with suppress(psutil.Error):
-                agents += [child.pid] * ("agent" in str(child.cmdline()[:3]).lower())
-        with _watchdog(agents, folder):
+        with _watchdog(_agent_ids(psutil, started), folder):
             yield
+
+
+def _agent_ids(psutil: Any, started: set[Any]) -> list[int]:
+    found = []
+    for child in (child for parent in started for child in parent.children()):
+        with suppress(psutil.Error):
+            if "agent" in str(child.cmdline()[:3]).lower():
+                found.append(child.pid)
+    return found
 
 
 @contextmanager
