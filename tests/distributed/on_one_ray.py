@@ -125,10 +125,9 @@ def test_a_signal_follows_each_workers_episodes_under_a3c():
     assert own.checked >= agent.steps
 
 
-def test_a3c_trains_against_objects_on_an_id_that_only_the_learner_registered():
+def test_a3c_trains_against_objects():
     metrics = []
-    gymnasium.register("Registered-v0", lambda: seeing())
-    train("Registered-v0", algo="a3c", workers=1, image_features=8, objects=cache_of(), callback=metrics.append)
+    train(seeing, algo="a3c", workers=1, image_features=8, objects=cache_of(), callback=metrics.append)
     assert metrics[-1]["train/consistency_loss"] > 0
 
 
@@ -162,6 +161,11 @@ def test_a_failed_worker_is_replaced(algo, what, notices):
 def test_an_env_that_always_fails_stops_the_run_with_its_error():
     with pytest.raises(EnvError, match=r"(?s)2 times in a row.*the motor burnt out.*checkpoint is whole"):
         train(lambda: Walk("raise", at=40), algo="a3c", workers=1, steps=10**6, max_restarts=1, out="run")
+
+
+def test_an_id_that_only_the_learner_registered_reaches_the_workers():
+    gymnasium.register("Registered-v0", lambda: Counter(4))
+    assert train("Registered-v0", algo="a2c", workers=1).results["return_mean"] == 4
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a3c"])

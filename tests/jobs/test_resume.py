@@ -49,10 +49,7 @@ def event_steps(run):
         (Walk, {"pixels": True, "image_size": 12, "signals": "rnd"}),
         ("MiniGrid-DoorKey-5x5-v0", {"signals": "e3b", "eval_step_limit": 20}),
         ("PointMaze_UMaze-v3", {"env_kwargs": {"max_episode_steps": 50}, "vector": "sync"}),
-        (
-            "ALE/Breakout-v5",
-            {"env_kwargs": {"max_episode_steps": 200}, "eval_step_limit": 5, "image_features": 8, "n_epochs": 1},
-        ),
+        ("ALE/Breakout-v5", {"env_kwargs": {"max_episode_steps": 200}, "image_features": 8, "n_epochs": 1}),
         ("CartPole-v1", {"noise": "pink"}),
         ("FrozenLake-v1", {}),
         ("Blackjack-v1", {}),
