@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gambol.explore import gaussian
 from gambol.policy.network import Policy
-from gambol.policy.trunk import Sight
+from gambol.policy.trunk import PolicyInputs
 
 Augment = Callable[[Mapping[str, Tensor]], dict[str, Tensor] | None]  # None while it has nothing to change them with
 
@@ -24,7 +24,7 @@ class Consistency:
         self._policy, self._augment, self._weight = policy, augment, weight
         self._losses: list[Tensor] = []
 
-    def __call__(self, sight: Sight, features: Tensor) -> Tensor:
+    def __call__(self, sight: PolicyInputs, features: Tensor) -> Tensor:
         policy, half = self._policy, slice((len(sight) + 1) // 2)
         if (images := self._augment(sight[half].images)) is None:
             return features.new_zeros(())

@@ -16,7 +16,7 @@ from gambol.learn.sequences import number_places, shuffle_sequences
 from gambol.nets.adam import FlatAdam
 from gambol.nets.tensors import rows_per_pass, to_tensor, to_tensors
 from gambol.policy.network import Policy
-from gambol.policy.trunk import Sight
+from gambol.policy.trunk import PolicyInputs
 from gambol.spaces.observations import join_observations
 from gambol.storage import Tree
 
@@ -130,10 +130,10 @@ class Learner:
         # The update fits the weights to the new moments, which are those that the next rollout acts with.
         images = {field.name: observations[field.name][valid] for field in policy.cameras}
         policy.update_moments(raw[valid], images)
-        inputs: Tensor | Sight = (vectors := policy.inputs(raw[valid], prior_mean[valid]))
+        inputs: Tensor | PolicyInputs = (vectors := policy.inputs(raw[valid], prior_mean[valid]))
         if policy.trunk is not None:
             places = number_places(rollout.valid, rollout.cuts, self._options.sequence_length)
-            inputs = Sight(vectors, images, memories[valid], to_tensor(places, device))
+            inputs = PolicyInputs(vectors, images, memories[valid], to_tensor(places, device))
         columns = self._mix(advantages[rollout.valid]), values[rollout.valid], (advantages + values)[rollout.valid]
         return Samples(
             inputs, actions, log_probs, *(to_tensor(column.astype(np.float32), device) for column in columns)
@@ -144,7 +144,7 @@ class Learner:
         trunk = self._policy.trunk
         if trunk is None:
             return vectors
-        sight = Sight(vectors, observations, memories, vectors.new_zeros(len(vectors)))
+        sight = PolicyInputs(vectors, observations, memories, vectors.new_zeros(len(vectors)))
         parts = sight.split(rows_per_pass(self._policy.observations.features))
         return torch.cat([trunk.step(part.vectors, part.images, part.memories)[0] for part in parts])
 

@@ -9,7 +9,7 @@ from torch import Tensor
 class Samples(NamedTuple):
     """Valid steps, flattened. Tensors on the reference path, and their arrays on the compiled one."""
 
-    inputs: Any  # (batch, features), standardised, with the prior's mean last; a Sight for a policy with a trunk
+    inputs: Any  # (batch, features), standardised, with the prior's mean last; a PolicyInputs for a policy with a trunk
     actions: Any  # (batch, width)
     log_probs: Any  # (batch,), under the policy that acted
     advantages: Any  # (batch,)

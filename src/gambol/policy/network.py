@@ -16,7 +16,7 @@ from gambol.explore.kernels import Kernel
 from gambol.explore.roots import symmetrize
 from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
-from gambol.policy.trunk import Sight, Trunk
+from gambol.policy.trunk import PolicyInputs, Trunk
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import MAX_FEATURES, ObservationLayout
 
@@ -131,7 +131,7 @@ class Policy(nn.Module):
         features = self.encoder.standardize(features)
         return torch.cat([features, prior_mean], dim=1) if self.prior_dims else features
 
-    def features(self, inputs: Tensor | Sight) -> Tensor:
+    def features(self, inputs: Tensor | PolicyInputs) -> Tensor:
         """What both networks read. The prior's mean comes last."""
         if isinstance(inputs, Tensor):
             return inputs
@@ -206,7 +206,7 @@ class Policy(nn.Module):
             log_prob, entropy = log_prob + more_log_prob, entropy + more_entropy
         return log_prob, entropy
 
-    def moments(self, rows: Tensor | Sight) -> dict[str, float]:
+    def moments(self, rows: Tensor | PolicyInputs) -> dict[str, float]:
         """The average size of π's mean and σ, and with a prior of ρ's, for the logs."""
         if self.std is None:
             return {}

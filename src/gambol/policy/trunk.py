@@ -13,7 +13,7 @@ from gambol.spaces.observations import Field
 
 
 @dataclass(frozen=True)
-class Sight:
+class PolicyInputs:
     """Rows for a policy with a trunk. It is indexed and split like the plain tensor that other policies read."""
 
     vectors: Tensor  # standardised, with the prior's mean last
@@ -24,11 +24,11 @@ class Sight:
     def __len__(self) -> int:
         return len(self.vectors)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Sight":
+    def __getitem__(self, rows: Tensor | slice) -> "PolicyInputs":
         images = {name: image[rows] for name, image in self.images.items()}
-        return Sight(self.vectors[rows], images, self.memories[rows], self.places[rows])
+        return PolicyInputs(self.vectors[rows], images, self.memories[rows], self.places[rows])
 
-    def split(self, size: int) -> list["Sight"]:
+    def split(self, size: int) -> list["PolicyInputs"]:
         return [self[start : start + size] for start in range(0, len(self), size)]
 
 
@@ -59,7 +59,7 @@ class Trunk(nn.Module):
         output, memory = self.memory.step(seen, memory)
         return torch.cat([output, seen], dim=1), memory
 
-    def forward(self, sight: Sight) -> Tensor:
+    def forward(self, sight: PolicyInputs) -> Tensor:
         """The features of each row, with gradients that flow back along its sequence."""
         seen = self._see(sight.vectors, sight.images)
         if self.memory is None:
