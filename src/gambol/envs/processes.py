@@ -32,7 +32,9 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
-            start_new_session=True,  # Ctrl-C is for the trainer, which needs its envs to save
+            # Ctrl-C is for the trainer, which needs its envs to save. POSIX heeds the first, and Windows the second.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self._process.stdin is not None
         assert self._process.stdout is not None

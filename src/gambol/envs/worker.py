@@ -16,6 +16,8 @@ from gambol.envs.source import EnvSource
 from gambol.errors import GambolError, log
 
 _SPIN_SECONDS = 1e-3
+# A console or a scheduler may send these to every process of a job. Each system has only some of them.
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 
 def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
@@ -36,7 +38,10 @@ def receive(pipe: IO[bytes]) -> Any:
 
 
 def serve() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, and the trainer must save first
+    """Answer the trainer's requests on standard input and output, until it closes them."""
+    for name in _STOP_SIGNALS:  # the trainer needs its envs in order to save, and closes them afterwards
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     log.disabled = True  # the trainer has made the same env, and has given its notices

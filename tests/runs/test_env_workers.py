@@ -1,0 +1,29 @@
+"""A process that steps envs outlives the signals that stop a run, since the run needs it in order to save."""
+
+import os
+import signal
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from gambol.envs.processes import ProcessEnvs
+from gambol.envs.source import EnvSource
+
+
+@pytest.mark.skipif(os.name != "posix", reason="on Windows, os.kill ends a process whatever the signal")
+def test_an_env_process_steps_on_after_each_signal_that_stops_a_run():
+    def signalled_cartpole():
+        import gymnasium
+
+        class Signalled(gymnasium.Wrapper):
+            def step(self, action):
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    os.kill(os.getpid(), number)
+                return super().step(action)
+
+        return Signalled(gymnasium.make("CartPole-v1"))
+
+    with closing(ProcessEnvs(EnvSource(signalled_cartpole), 1, 1, replay_cap=10, share=False)) as envs:
+        envs.reset([0])
+        assert list(envs.step(np.zeros(1, np.int64)).rewards) == [1.0]
