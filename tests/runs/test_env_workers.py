@@ -26,4 +26,4 @@ def test_an_env_process_steps_on_after_each_signal_that_stops_a_run():
 
     with closing(ProcessEnvs(EnvSource(signalled_cartpole), 1, 1, replay_cap=10, share=False)) as envs:
         envs.reset([0])
-        assert list(envs.step(np.zeros(1, np.int64)).rewards) == [1.0]
+        assert list(envs.step(np.zeros((1, 1), np.float32)).rewards) == [1.0]
