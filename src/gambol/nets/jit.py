@@ -2,35 +2,62 @@
 
 import atexit
 import hashlib
+import inspect
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 
 from gambol.errors import log
-from gambol.nets.quick_start import load_without_the_compiler
-from gambol.storage import cache_root
+from gambol.nets.fingerprint import fingerprint
+from gambol.storage import cache_root, writing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_HERE = Path(__file__).parent
-_LEARN = _HERE.parent / "learn"
-# Kernels freeze constants from these files too.
-_SOURCES = [*sorted(_LEARN.glob("compiled/*.py")), _LEARN / "losses.py", _HERE / "adam.py", Path(__file__)]
+
+# No kernel uses fastmath: reordered sums could differ between fresh and cached code, and resuming must be exact.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def entry_point(function: Function) -> Function:
+    """Mark a kernel that Python calls. It is compiled on its first call, and cached with the helpers that it uses.
+
+    The kernel may live in any module, below the helpers and constants that it uses. Annotate its named tuples.
+    """
+    folder = cache_folder() / _cache_key(cast(FunctionType, function))
+    return cast(Function, _njit_cached_in(folder, function))
+
+
+def helper(function: Function) -> Function:
+    """Mark a kernel that only other kernels call."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+@contextmanager
+def compiling(*kernels: Any) -> Iterator[None]:
+    """Surround the first calls of these entry points, so that the user is told if they have to be compiled."""
+    markers = [Path(kernel.stats.cache_path) / "complete" for kernel in kernels]
+    if all(marker.exists() for marker in markers):
+        yield
+        return
+    log.warning("Compiling the training kernels. This takes about 20 seconds, once.")
+    with writing(cache_folder()):
+        yield
+        for marker in markers:
+            marker.touch()
 
 
 @cache
 def cache_folder() -> Path:
-    """A folder outside the installation, which may be read-only.
-
-    numba notices a change only in a function's own file, not in those that it calls, so the name hashes them all.
-    """
+    """Return a writable folder for compiled kernels. It lies outside the installation, which may be read-only."""
     root = cache_root()
-    contents = b"".join(path.read_bytes() for path in _SOURCES) + f"{numba.__version__} {_HERE}".encode()
-    folder = root / f"kernels-{hashlib.sha256(contents).hexdigest()[:16]}"
+    folder = root / "kernels"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -41,20 +68,25 @@ def cache_folder() -> Path:
     return folder
 
 
-def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. Its cached code includes the helpers that it uses."""
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+def _cache_key(function: FunctionType) -> str:
+    """Name the folder of one entry point, after all that its machine code depends on.
+
+    The text of its own file counts too, because numba compiles again whenever that changes.
+    """
+    key = hashlib.sha256(Path(inspect.getfile(function)).read_bytes())
+    key.update(f"{fingerprint(function)} {_OPTIONS} {numba.__version__} {sys.implementation.cache_tag}".encode())
+    return f"{function.__name__}-{key.hexdigest()[:16]}"
+
+
+def _njit_cached_in(folder: Path, function: Callable[..., Any]) -> Any:
+    """Wrap a function in a numba dispatcher whose cache is in `folder`.
+
+    numba has no argument for that, only a global setting that it reads while it wraps a function. The setting is put
+    back, so that the user's own kernels stay where they are. `pyproject.toml` bounds numba's version for this reason.
+    """
+    before = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
     try:
-        kernel = numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+        return numba.njit(function, cache=True, **_OPTIONS)
     finally:
         numba.config.CACHE_DIR = before
-    load_without_the_compiler(kernel)
-    return cast(Function, kernel)
-
-
-def helper(function: Function) -> Function:
-    """A kernel that only kernels call.
-
-    No kernel uses fastmath: reordered sums could differ between fresh and cached code, and resuming must be exact.
-    """
-    return cast(Function, numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True))

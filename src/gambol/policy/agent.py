@@ -11,7 +11,7 @@ import torch
 from gymnasium import Space
 
 from gambol.config import values
-from gambol.config.options import Config
+from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import config_from_json, parse_value
 from gambol.config.values import CUSTOM
 from gambol.envs.stored import stored_source
@@ -35,7 +35,10 @@ class Agent:
     """
 
     def __init__(self, policy: Policy, config: Config, env_name: str, steps: int, noise: Any = None) -> None:
-        self._policy, self._config, self._env_name, self._noise_factory = policy, config, env_name, noise
+        self.policy = policy
+        self.config = config
+        self.env_name = env_name
+        self.noise_factory = noise
         self.steps = steps
         self.results: dict[str, Any] = {}
         self._reminder = StateReminder()
@@ -43,16 +46,16 @@ class Agent:
 
     @property
     def observation_space(self) -> Space:
-        return self._policy.observations.space
+        return self.policy.observations.space
 
     @property
     def action_space(self) -> Space:
-        return self._policy.actions.space
+        return self.policy.actions.space
 
     @property
     def options(self) -> dict[str, Any]:
         """The options that it was trained with."""
-        return self._config.flat()
+        return {name: option.default for name, option in OPTIONS.items()} | self.config.flat()
 
     def seed(self, seed: int | None) -> None:
         """Restart the noise behind `predict(deterministic=False)`."""
@@ -72,7 +75,7 @@ class Agent:
         `episode_start`, one flag or one for each env, clears it. With `deterministic` off, actions carry the noise
         of training.
         """
-        policy = self._policy
+        policy = self.policy
         batch = policy.observations.batch_size(observation)
         layout, envs = policy.observations, batch or 1
         observations = layout.stack([observation]) if batch is None else layout.from_batch(observation, batch)
@@ -81,7 +84,7 @@ class Agent:
         noise = None
         if not deterministic:
             if self._noise is None or self._noise.shape[0] != envs:
-                self._noise = self._new_noise(envs, int(self._seeds.integers(2**31)))
+                self._noise = self.make_noise(envs, int(self._seeds.integers(2**31)))
             if starts.any():
                 self._noise.reset(starts)
             noise = self._noise.sample
@@ -94,14 +97,14 @@ class Agent:
     def make_env(self, env: Any = None, *, env_kwargs: Any = None, wrappers: Any = None) -> Any:
         """The env of training, or `env`, with the wrappers, preprocessing, pixels and frame stack of training."""
         kwargs = parse_value(values.keywords, env_kwargs or {}, "env_kwargs")
-        return stored_source(self._env_name, self._config.env, env, kwargs, wrappers).make()
+        return stored_source(self.env_name, self.config.env, env, kwargs, wrappers).make()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy into the folder `path` with a model card, or as that file if it ends in .safetensors."""
-        header = Header(AGENT, self._env_name, self._config.to_json())
-        facts = {"env": self._env_name, "observations": self.observation_space, "actions": self.action_space}
+        header = Header(AGENT, self.env_name, self.config.to_json())
+        facts = {"env": self.env_name, "observations": self.observation_space, "actions": self.action_space}
         facts |= {name: self.results[name] for name in _CARD_FIGURES if self.results.get(name) is not None}
-        save_alone(path, Checkpoint(header, self.steps, {"policy": policy_state(self._policy)}), facts)
+        save_alone(path, Checkpoint(header, self.steps, {"policy": policy_state(self.policy)}), facts)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Write deterministic `predict` as one graph. Returns what `gambol export --json` prints."""
@@ -111,13 +114,26 @@ class Agent:
         if file.is_dir() or (file.exists() and file.suffix.lower() != ".onnx"):
             raise InputError(f"{file} is there already, and is no ONNX file; choose another name")
         view = {name: self.options[name] for name in ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")}
-        return {"onnx": str(file)} | export(self._policy, file, {"env": self._env_name, "view": json.dumps(view)})
+        return {"onnx": str(file)} | export(self.policy, file, {"env": self.env_name, "view": json.dumps(view)})
 
-    def _new_noise(self, envs: int, seed: int | None) -> Noise:
-        spec = self._config.explore.noise
-        if spec == CUSTOM and not is_factory(self._noise_factory):
+    def with_noise(self, spec: str | None) -> "Agent":
+        """Return an agent that shares this policy, and samples with the noise `spec`. None keeps that of training."""
+        if spec is None:
+            return Agent(self.policy, self.config, self.env_name, self.steps, self.noise_factory)
+        return Agent(self.policy, self.config.replace(noise=values.spec(spec)), self.env_name, self.steps)
+
+    def make_noise(self, envs: int, seed: int | None) -> Noise:
+        """Return a fresh noise of the kind used in training, with one row for each env."""
+        spec = self.config.explore.noise
+        if spec == CUSTOM and not is_factory(self.noise_factory):
             raise InputError("sampling needs the custom noise of training: give its factory, as gambol.load(noise=...)")
-        return make_noise(self._noise_factory or spec, (envs, self._policy.actions.outputs), seed)
+        return make_noise(self.noise_factory or spec, (envs, self.policy.actions.outputs), seed)
+
+    _policy = property(lambda self: self.policy)
+    _config = property(lambda self: self.config)
+    _env_name = property(lambda self: self.env_name)
+    _noise_factory = property(lambda self: self.noise_factory)
+    _new_noise = make_noise
 
     @staticmethod
     def _starts(episode_start: Any, envs: int) -> np.ndarray:
@@ -129,7 +145,7 @@ class Agent:
     def _state(
         self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray, said_start: bool
     ) -> dict[str, torch.Tensor]:
-        fresh = self._policy.initial_state(len(starts))
+        fresh = self.policy.initial_state(len(starts))
         self._reminder.note(bool(fresh) and state is None and not said_start)
         if state is None:
             return fresh
@@ -139,7 +155,7 @@ class Agent:
         arrays = {name: np.array(array, np.float32) for name, array in state.items()}
         for array in arrays.values():
             array[starts] = 0
-        return to_tensors(arrays, self._policy.device)
+        return to_tensors(arrays, self.policy.device)
 
 
 def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu") -> Agent:
