@@ -1,18 +1,31 @@
 """What a user is told when something is wrong."""
 
 import difflib
+import errno
 import importlib
 import logging
+import re
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
-__all__ = ["EnvError", "GambolError", "InputError", "Interrupted"]
+__all__ = ["EnvError", "GambolError", "InputError", "Interrupted", "OutOfMemoryError"]
 
 # Notices are this logger's warnings: things that a user should know, and that stop nothing.
 log = logging.getLogger("gambol")
-NOTICE = "note: "  # how the command starts one
+NOTICE = "note: "  # how the command starts a notice
+ERROR = "error: "  # and how it starts an error
+
+_MAX_NAME_LENGTH = 200
+_MAX_LISTED_CHOICES = 12
+# Torch and OpenCV report a failed allocation in words, and not as a MemoryError.
+_FAILED_ALLOCATION = re.compile(
+    r"DefaultCPUAllocator|std::bad_alloc|Cannot allocate memory|Insufficient memory|_ALLOC_FAILED"
+    r"|(CUDA|HIP|MPS backend|XPU)( error:)? out of memory"
+)
+_REQUESTED_SIZE = re.compile(r"allocate:? ([\d.]+) ?(bytes|[KMGTPE]i?B)")
 
 
 class GambolError(Exception):
@@ -31,17 +44,63 @@ class DivergedError(GambolError):
     """The weights are no longer finite. Resuming would only repeat that."""
 
 
+class FolderGoneError(GambolError):
+    """A run's folder was deleted or replaced while the run was writing to it, so there is nothing to resume there."""
+
+
+class OutOfMemoryError(GambolError, MemoryError, RuntimeError):
+    """An allocation failed, and the message names what to lower. It is of numpy's kind of error and of torch's."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run. The message says how to go on. The command exits with 130."""
 
 
+def failed_allocation(error: BaseException) -> BaseException | None:
+    """The error itself, or the one that caused it, if that says that memory ran out."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return error
+    if isinstance(error, Exception) and not isinstance(error, GambolError) and _FAILED_ALLOCATION.search(str(error)):
+        return error
+    return None if error.__cause__ is None else failed_allocation(error.__cause__)
+
+
+@contextmanager
+def explain_out_of_memory(advice: str) -> Iterator[None]:
+    """Turn any library's failed allocation into one `OutOfMemoryError`, which ends with `advice`.
+
+    It also serves as a decorator. Where blocks are nested, the innermost gives the advice.
+    """
+    try:
+        yield
+    except (OutOfMemoryError, EnvError):
+        raise
+    except Exception as error:
+        failure = failed_allocation(error)
+        if failure is None:
+            raise
+        memory = "the GPU's memory" if re.search("CUDA|CUBLAS|CUDNN|HIP|MPS|XPU", str(failure)) else "memory"
+        raise OutOfMemoryError(f"{memory} ran out{_describe_request(failure)}. {advice}") from failure
+
+
+def _describe_request(failure: BaseException) -> str:
+    """The size of a failed allocation as a clause, or nothing if the library does not give it."""
+    match = _REQUESTED_SIZE.search(str(failure))
+    if match is None:
+        return ""
+    amount, unit = match.groups()
+    size = f"{float(amount) / 2**20:,.0f} MiB" if unit == "bytes" else f"{amount.rstrip('.')} {unit}"
+    return f" when {size} more were needed"
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """Build the error for a misspelt name, with the nearest valid one."""
+    name = name[:_MAX_NAME_LENGTH]
     by_lower = {choice.lower(): choice for choice in valid}
-    message = f"unknown {kind} {name[:200]!r}."
-    if nearest := difflib.get_close_matches(name[:200].lower(), by_lower, n=1, cutoff=0.5):
+    message = f"unknown {kind} {name!r}."
+    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5):
         message += f" Did you mean {by_lower[nearest[0]]!r}?"
-    if len(by_lower) <= 12:
+    if len(by_lower) <= _MAX_LISTED_CHOICES:
         message += f" Choose from: {', '.join(by_lower.values())}."
     return InputError(message)
 
@@ -64,8 +123,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
+def print_status(text: str) -> None:
+    """Print a line on standard error. A terminal or pipe that has closed must not end the work that it reports on."""
+    with suppress(OSError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
 def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
+    record.msg = printable(record.getMessage())
+    record.args = ()
     return True
 
 
