@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +14,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gambol.errors import GambolError, InputError
+from gambol.errors import GambolError, InputError, failed_allocation
 
 Tree = dict[str, Any]
 MAX_JSON_BYTES = 64 * 2**20
-_ARRAY = "__array__"
+PARTIAL_FILES = ".*.partial"  # matches the files that a kill leaves half written
+_ARRAY = "__array__"  # the key under which a tree's JSON names a tensor
 
 
 class DamagedFileError(InputError):
@@ -34,24 +36,27 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def cache_root() -> Path:
-    """Where gambol keeps what it can make again."""
+    """The folder in which gambol keeps what it can make again."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get("GAMBOL_CACHE_DIR") or Path(home, "gambol"))
 
 
 def write_atomically(path: Path, content: bytes, *, keep_old_as: Path | None = None) -> None:
+    """Write a file whole or not at all, as `replacing` does."""
     with replacing(path, keep_old_as) as file:
         file.write(content)
 
 
 @contextmanager
 def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
-    """Replace `path` whole or not at all. The old file moves only once the new one is on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    """Replace `path` whole or not at all. The old file moves only once the new one is on disk.
+
+    Each writer has a partial file of its own, so two that write one path at once cannot mix their bytes.
+    """
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.unlink(missing_ok=True)  # left by a kill, or a link that leads elsewhere
             with partial.open("xb") as file:
                 yield file
                 file.flush()
@@ -66,7 +71,8 @@ def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]
 @contextmanager
 def sole_writer(lock_file: Path, what: str) -> Iterator[None]:
     """Make the lock's folder, and be its only writer. The system frees the lock if the process dies."""
-    lock, folder = filelock.FileLock(lock_file, blocking=False), lock_file.parent
+    lock = filelock.FileLock(lock_file, blocking=False)
+    folder = lock_file.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -81,13 +87,15 @@ def sole_writer(lock_file: Path, what: str) -> Iterator[None]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as indented JSON, whole or not at all."""
     write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
 def read_json(path: Path) -> Tree:
+    """Read a JSON object. A file that is missing, or holds anything else, counts as damaged."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MB")
+            raise ValueError(f"it is larger than {MAX_JSON_BYTES // 2**20} MB")
         value = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise DamagedFileError(f"cannot read {path}: {error}") from error
@@ -97,6 +105,7 @@ def read_json(path: Path) -> Tree:
 
 
 def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
+    """Refuse a document that has no format version, or one above `newest`."""
     version = document.get("format_version")
     if not isinstance(version, int) or version < 1:
         raise DamagedFileError(f"{path} has no format version, so gambol did not write it")
@@ -124,7 +133,17 @@ def encode_tree(tree: Tree) -> bytes:
     return safetensors.numpy.save(arrays, metadata={"gambol": document, "sha256": digest(arrays, document)})
 
 
+def holds_tree(path: Path) -> bool:
+    """Whether gambol wrote this file, as far as its header tells."""
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            return "gambol" in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def read_tree(path: Path) -> Tree:
+    """Read what `encode_tree` made, and verify its checksum."""
     try:
         with safetensors.safe_open(path, framework="np") as file:
             metadata = file.metadata() or {}
@@ -136,6 +155,8 @@ def read_tree(path: Path) -> Tree:
             raise ValueError("its checksum does not match")
         return dict(json.loads(metadata["gambol"], object_hook=lambda node: arrays.get(node.get(_ARRAY, ""), node)))
     except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+        if failed_allocation(error):  # the file is whole, and must not be set aside as damaged
+            raise
         raise DamagedFileError(f"{path} is damaged or is not a gambol file: {error}") from error
 
 
@@ -156,4 +177,6 @@ def expecting_contents(path: Path) -> Iterator[None]:
     except GambolError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, AssertionError, RuntimeError) as error:
+        if failed_allocation(error):
+            raise
         raise DamagedFileError(f"{path} does not hold what gambol expects: {error!r}") from error

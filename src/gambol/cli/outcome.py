@@ -57,4 +57,4 @@ def columns(rows: list[list[str]]) -> str:
 
 
 def parse_path(name: str) -> Path:
-    return Path(parse_value(values.path, name, "the data's path"))
+    return parse_value(values.data_path, name, "the data's path")

@@ -12,11 +12,12 @@ from decimal import Decimal, DecimalException
 from pathlib import Path
 from typing import Any
 
+from gambol import hub
 from gambol.errors import unknown_name
 
 Parser = Callable[[Any], Any]
 
-HUB = "hf://"
+HUB = hub.PREFIX
 CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")
@@ -100,24 +101,36 @@ def device(value: Any) -> str:
     return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 127)(index)}" if colon else "")
 
 
-def is_on_hub(value: object) -> bool:
-    return isinstance(value, str) and value.strip().startswith(HUB)
+is_on_hub = hub.is_address
 
 
 def path(value: Any) -> str:
+    """A path with `~` expanded, or an address on the hub as it is."""
     name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)
-    return name if is_on_hub(name) else str(Path(os.path.expanduser(name)))
+    return name if hub.is_address(name) else str(Path(os.path.expanduser(name)))
+
+
+def output_path(value: Any) -> str:
+    """A path to write to."""
+    if hub.is_address(value):
+        raise ValueError(f"gambol writes nothing to the hub. Give a local path, then `hf upload` it; got {value}")
+    return path(value)
+
+
+def data_path(value: Any) -> Path:
+    """The path of episodes to read. Those at an address on the hub are fetched first."""
+    return hub.download_data(value) if hub.is_address(value) else Path(path(value))
 
 
 def absolute_path(value: Any) -> str:
     """As a setting after a name, where it may be in quotes."""
     is_quoted = isinstance(value, str) and value.strip()[:1] in ("'", '"')
-    return os.path.abspath(path(_literal(value) if is_quoted else value))
+    return lasting_place(_literal(value) if is_quoted else value)
 
 
 def lasting_place(value: Any) -> str:
     """A path or a hub's address that means the same from any working folder."""
-    return path(value) if is_on_hub(value) else os.path.abspath(path(value))
+    return path(value) if hub.is_address(value) else os.path.abspath(path(value))
 
 
 def optional(parser: Parser) -> Parser:

@@ -1,33 +1,41 @@
-"""Finding the checkpoint that a path means, and saving a trained thing on its own."""
+"""Finding the checkpoint that a path means, and saving a trained model on its own."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gambol import hub
 from gambol.config import values
 from gambol.config.resolve import parse_value
 from gambol.errors import InputError
-from gambol.runs import hub
+from gambol.runs.card import ModelKind, write_card
 from gambol.runs.checkpoint import AGENT, Checkpoint, read_checkpoint, write_checkpoint
 from gambol.runs.folder import RunFolder
+from gambol.storage import holds_tree
 
-POLICY_FILE, WORLD_FILE = "policy.safetensors", "world.safetensors"
-_USES = {
-    POLICY_FILE: (
-        "policy",
-        'agent = gambol.load("hf://OWNER/NAME")\naction, state = agent.predict(observation, state)',
+POLICY_FILE = "policy.safetensors"
+WORLD_FILE = "world.safetensors"
+_CARDS = {
+    POLICY_FILE: ModelKind(
+        noun="policy",
+        tags=("reinforcement-learning", "gambol"),
+        usage='agent = gambol.load("hf://OWNER/NAME")\naction, state = agent.predict(observation, state)',
     ),
-    WORLD_FILE: ("world model", 'world = gambol.load("hf://OWNER/NAME")\nframes = world.predict(context, actions)'),
+    WORLD_FILE: ModelKind(
+        noun="world model",
+        tags=("reinforcement-learning", "gambol", "world-model"),
+        usage='world = gambol.load("hf://OWNER/NAME")\nframes = world.predict(context, actions)',
+    ),
 }
-_PRIVATE = ("address", "init", "objects", "weights")  # hosts and paths, which a public card does not show
+_PRIVATE_OPTIONS = ("address", "demos", "init", "objects", "weights")  # hosts and paths, kept off a public card
 
 
 def holds_saved(name: str) -> bool:
     """Whether a name that might be an env's is the path of a run or of a saved model."""
     path = Path(os.path.expanduser(name))
     return (
-        values.is_on_hub(name)
+        hub.is_address(name)
         or path.suffix == ".safetensors"
         or RunFolder(path).holds_run()
         or os.path.isfile(path / WORLD_FILE)
@@ -35,9 +43,12 @@ def holds_saved(name: str) -> bool:
 
 
 def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None) -> tuple[Path, Checkpoint]:
-    """Of a run, "latest" or "best"; if unset, an agent's latest and a world model's best."""
-    if values.is_on_hub(path):
-        path = hub.download(str(path), (POLICY_FILE, WORLD_FILE))
+    """Read the checkpoint of a run, a saved model or an address on the hub, and return its file too.
+
+    Of a run, `checkpoint` is "latest" or "best". If it is unset, an agent gives its latest and a world model its best.
+    """
+    if hub.is_address(path):
+        path = hub.download_weights(str(path), (POLICY_FILE, WORLD_FILE))
     source = Path(parse_value(values.path, path, "path"))
     which = checkpoint and parse_value(values.choice("latest", "best"), checkpoint, "checkpoint")
     folder = RunFolder(source)
@@ -55,14 +66,23 @@ def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None)
 
 
 def save_alone(path: str | os.PathLike[str], checkpoint: Checkpoint, facts: Mapping[str, Any]) -> None:
-    """Into the folder `path`, or as that file if it ends in .safetensors. `facts` go on a folder's card."""
-    target = Path(parse_value(values.path, path, "path"))
-    own, other = (POLICY_FILE, WORLD_FILE) if checkpoint.header.kind == AGENT else (WORLD_FILE, POLICY_FILE)
+    """Save into the folder `path`, or as that file if it ends in .safetensors. `facts` go on a folder's card."""
+    target = Path(parse_value(values.output_path, path, "path"))
+    is_agent = checkpoint.header.kind == AGENT
+    own_file = POLICY_FILE if is_agent else WORLD_FILE
+    other_file = WORLD_FILE if is_agent else POLICY_FILE
     if RunFolder(target).holds_run():
         raise InputError(f"{target} holds a run, which `load` would read instead. Save elsewhere.")
-    if os.path.exists(target / other):
-        raise InputError(f"{target} holds {other}, and `load` reads one thing from a folder. Save elsewhere.")
-    write_checkpoint(target if target.suffix == ".safetensors" else target / own, checkpoint)
-    if target.suffix != ".safetensors":
-        options = {name: value for name, value in checkpoint.header.options.items() if name not in _PRIVATE}
-        hub.write_card(target, *_USES[own], {**facts, "steps taken": f"{checkpoint.step:,}", **options})
+    if os.path.exists(target / other_file):
+        raise InputError(f"{target} holds {other_file}, and `load` reads one thing from a folder. Save elsewhere.")
+    if target.suffix == ".safetensors":
+        write_checkpoint(target, checkpoint)
+        return
+    if os.path.exists(target / own_file) and not holds_tree(target / own_file):
+        raise InputError(
+            f"{target / own_file} is there already, and is no model of gambol's. "
+            "Save elsewhere, or give that file's own path to replace it."
+        )
+    write_checkpoint(target / own_file, checkpoint)
+    options = {name: value for name, value in checkpoint.header.options.items() if name not in _PRIVATE_OPTIONS}
+    write_card(target, _CARDS[own_file], {**facts, "steps taken": f"{checkpoint.step:,}", **options})
