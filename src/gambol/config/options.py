@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from gambol.config import values
-from gambol.config.declare import option, options_of
+from gambol.config.declare import Option, option, options_of
 from gambol.config.objects import ObjectOptions
 from gambol.config.signals import added
 from gambol.config.signals import signals as signal_specs
@@ -206,6 +206,10 @@ class Config:
     def all_envs(self) -> int:
         return self.env.envs * max(1, self.workers.workers)
 
+    def groups(self) -> list[Any]:
+        """The groups of options, each a dataclass whose docstring is its title."""
+        return [getattr(self, name) for name in GROUPS]
+
     def flat(self) -> dict[str, Any]:
         return {name: value for group in GROUPS for name, value in vars(getattr(self, group)).items()}
 
@@ -220,6 +224,17 @@ class Config:
 GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config)}
 OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
 LAUNCH = options_of(LaunchOptions)  # flags and keys of a config file too, but no part of a run's config
+
+
+def train_sections() -> dict[str, dict[str, Option]]:
+    """Every training option once, under the titles that `--help` shows."""
+    return {group.__doc__: options_of(group) for group in GROUPS.values()}
+
+
+def belongs_to(name: str, algo: str) -> bool:
+    """Whether an option is one that this algorithm can take."""
+    return OPTIONS[name].needs not in {"ppo": {"unclipped", "a3c"}, "a2c": {"ppo", "a3c"}, "a3c": {"ppo"}}[algo]
+
 
 # What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.
 CHANGEABLE = (
