@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from gambol.config import data, objects, presets, values, world
 from gambol.config.declare import Option, options_of
 from gambol.config.evaluation import EvalOptions
-from gambol.config.options import ALIASES, CHANGEABLE, GROUPS, LAUNCH, OPTIONS, LaunchOptions
+from gambol.config.options import ALIASES, CHANGEABLE, LAUNCH, OPTIONS, LaunchOptions, train_sections
 from gambol.config.signals import signals
 from gambol.errors import InputError, unknown_name
 from gambol.version import __version__
@@ -99,7 +99,9 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "These defaults are PPO's. A2C, A3C, images, memory and presets change some; see a run's config.json."
     )
     train.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
-    _add_groups(train, LaunchOptions, *GROUPS.values())
+    _add_groups(train, LaunchOptions)
+    for title, options in train_sections().items():
+        _add_options(train.add_argument_group(title), options)
 
     resume = _command(
         commands, "resume", "RUN", "a run's folder, or a sweep's", "Go on with a run; --steps is its new total."
