@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from gambol.config import values
-from gambol.config.options import OPTIONS
+from gambol.config.options import OPTIONS, belongs_to
 from gambol.config.resolve import Setting, Settings, given_values, option_name, parse_value
 from gambol.errors import InputError
 
@@ -60,5 +60,6 @@ def _overlay(under: Settings, over: Settings) -> Settings:
 def _without_unneeded(common: Settings, swept: dict[str, Any]) -> Settings:
     """In a sweep over priors, algorithms or the like, an option goes only to the runs that it applies to."""
     unmet = {name for name in ("prior", "memory", "signals", "pixels", "cnn", "workers") if not swept.get(name, True)}
-    unmet |= {"ppo": {"unclipped", "a3c"}, "a2c": {"ppo", "a3c"}, "a3c": {"ppo"}, None: set()}[swept.get("algo")]
+    if "algo" in swept:
+        common = {name: setting for name, setting in common.items() if belongs_to(name, swept["algo"])}
     return {name: setting for name, setting in common.items() if OPTIONS[name].needs not in unmet}

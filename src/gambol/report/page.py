@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from gambol.config.options import GROUPS, Config, WatchOptions
+from gambol.config.options import Config, WatchOptions
 from gambol.config.resolve import Task, applies
 from gambol.report import plots
 from gambol.report.figures import describe_results
@@ -22,12 +22,12 @@ def write_report(
 ) -> None:
     series = read_metrics(folder.metrics)
     options = {
-        group.__doc__: {
-            name.replace("_", "-"): "auto" if value is None and group is WatchOptions else shown(value)
-            for name, value in vars(getattr(config, key)).items()
+        type(group).__doc__: {
+            name.replace("_", "-"): "auto" if value is None and isinstance(group, WatchOptions) else shown(value)
+            for name, value in vars(group).items()
             if applies(name, config, task)
         }
-        for key, group in GROUPS.items()
+        for group in config.groups()
     }
     write_page(
         folder.report,
