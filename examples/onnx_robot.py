@@ -12,6 +12,8 @@ import onnxruntime
 
 
 class Controller:
+    """Runs an exported graph for one robot, and carries its state from step to step."""
+
     def __init__(self, path):
         self._session = onnxruntime.InferenceSession(path)
         self._outputs = [output.name for output in self._session.get_outputs()]
@@ -26,11 +28,16 @@ class Controller:
         inputs = {"observation": np.float32([observation])} | self._state
         outputs = dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
         self._state = {name: outputs[f"next_{name}"] for name in self._state}
+        if not outputs["valid"][0]:  # The state is unharmed, so a robot could also hold its last action and go on.
+            raise ValueError(f"the policy cannot read the observation {observation}")
         return outputs["action"][0]
 
 
 if __name__ == "__main__":
-    controller, angle, speed, total = Controller(sys.argv[1]), 3.0, 0.0, 0.0
+    controller = Controller(sys.argv[1])
+    angle = 3.0
+    speed = 0.0
+    total = 0.0
     for _ in range(200):  # the physics of Pendulum-v1 stand in for a robot
         (torque,) = controller.act([np.cos(angle), np.sin(angle), speed])
         total -= ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2

@@ -40,7 +40,7 @@ def named(root, space, batch):
 )
 def test_the_graph_matches_predict_over_whole_episodes(env, options):
     agent, generator = train(env, steps=32, **options), torch.Generator().manual_seed(0)
-    for weights in agent._policy.parameters():
+    for weights in agent.policy.parameters():
         weights.data += torch.randn(weights.shape, generator=generator) / weights.shape[-1] ** 0.5
     described = agent.export_onnx("policy.onnx")
     assert str(ROOT).encode() not in Path("policy.onnx").read_bytes()
@@ -61,7 +61,29 @@ def test_the_graph_matches_predict_over_whole_episodes(env, options):
         for name, expected in named("action", agent.action_space, actions).items():
             np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=2e-3, strict=True)
             seen_actions.add(expected.tobytes())
+        assert found["valid"].tolist() == [True] * 3
     assert len(seen_actions) > 3
+    assert list(found)[-1] == "valid"
+    check_bad_inputs(session, feed | own)
+
+
+def check_bad_inputs(session, feed):
+    """Spoil one entry of the middle row, in each input that can be spoilt."""
+    names = [output.name for output in session.get_outputs()]
+    clean = dict(zip(names, session.run(None, feed), strict=True))
+    cases = [(name, value) for name in feed if feed[name].dtype.kind == "f" for value in (np.nan, -np.inf)]
+    cases += [(name, value) for name in feed if feed[name].dtype == np.int64 for value in (-1, 10**6)]
+    assert any(name.startswith("observation") for name, _ in cases)
+    for name, value in cases:
+        spoilt = feed[name].copy()
+        spoilt.reshape(3, -1)[1, -1] = value
+        found = dict(zip(names, session.run(None, feed | {name: spoilt}), strict=True))
+        assert found["valid"].tolist() == [True, False, True]
+        for output, array in found.items():
+            assert np.isfinite(array).all()
+            np.testing.assert_array_equal(array[::2], clean[output][::2])
+            if output.startswith("next_") and name.startswith("observation"):
+                np.testing.assert_array_equal(array[1], feed[output.removeprefix("next_")][1])
 
 
 def test_the_example_drives_an_exported_policy_with_onnxruntime_alone(run):

@@ -16,6 +16,7 @@ from gambol.errors import InputError
 from gambol.nets.encoder import VectorEncoder
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.description import describe, rebuild
+from gambol.spaces.flat import flatten_action, one_hot, unflatten_action, value_ranges
 from gambol.spaces.observations import ObservationLayout
 
 SPACES = {
@@ -67,6 +68,24 @@ def test_any_row_becomes_an_action_of_the_space(space, seed):
     rows = np.c_[rng.normal(0, 3, (4, layout.dims)), rng.random((4, len(layout.branches))) * layout.branches // 1]
     assert all(space.contains(action) for action in layout.to_list(rows.astype(np.float32)))
     assert rebuild(json.loads(json.dumps(describe(space), allow_nan=False))) == space
+
+
+@given(NESTED, st.integers(0, 999))
+def test_a_flat_action_comes_back_and_any_flat_row_lies_in_the_space(space, seed):
+    space.seed(seed)
+    action, (low, high, _) = space.sample(), value_ranges(space)
+    row = flatten_action(space, action)
+    assert ((row >= low - 1e-6) & (row <= high + 1e-6)).all()
+    back = unflatten_action(space, row)
+    np.testing.assert_allclose(spaces.flatten(space, back), spaces.flatten(space, action), rtol=1e-6)
+    assert space.contains(unflatten_action(space, np.random.default_rng(seed).normal(0, 50, len(row))))
+
+
+def test_one_hot_puts_continuous_columns_first():
+    choices, starts = np.array([3, 0, 2]), np.array([-1, 0, 0])
+    assert one_hot(np.float32([[1, 0.5, 0]]), choices, starts).tolist() == [[0.5, 0, 0, 1, 1, 0]]
+    with pytest.raises(InputError, match="value 0 of an action is 2"):
+        one_hot(np.float32([[2, 0.5, 0]]), choices, starts)
 
 
 @given(NESTED, st.integers(0, 999))

@@ -15,17 +15,21 @@ class VectorEncoder(Moments):
 
     def __init__(self, fields: Sequence[Field], normalize: bool) -> None:
         sizes = [field.features for field in fields]
-        # A rare category would be blown up to the clip, so one-hot columns stay as they are.
-        super().__init__((sum(sizes),), np.repeat([field.counts is None for field in fields], sizes))
-        self.fields, self.features, self.normalize = fields, sum(sizes), normalize
-        self._first_columns = {
+        # Standardising would blow a rare category up to the clip, so one-hot columns stay as they are.
+        is_numeric = np.repeat([field.counts is None for field in fields], sizes)
+        super().__init__((sum(sizes),), numeric=is_numeric)
+        self.fields = fields
+        self.features = sum(sizes)
+        self.normalize = normalize
+        # Adding its offset to a categorical value gives the column of its 1.
+        self._one_hot_offsets = {
             field.name: torch.from_numpy(field.counts.cumsum() - field.counts - field.starts)
             for field in fields
             if field.counts is not None
         }
 
     def flatten(self, observations: Mapping[str, Tensor]) -> Tensor:
-        """Fields (batch, ...) to raw float32 features (batch, features)."""
+        """Join fields (batch, ...) into raw float32 features (batch, features)."""
         parts = []
         for field in self.fields:
             values = observations[field.name]
@@ -33,10 +37,11 @@ class VectorEncoder(Moments):
             if field.counts is None:
                 parts.append(values.float())
             else:
-                columns = values.long() + self._first_columns[field.name].to(values.device)
+                columns = values.long() + self._one_hot_offsets[field.name].to(values.device)
                 parts.append(self.mean.new_zeros(values.shape[0], field.features).scatter_(1, columns, 1.0))
         if not parts:
-            return self.mean.new_empty(next(iter(observations.values())).shape[0], 0)
+            batch_size = next(iter(observations.values())).shape[0]
+            return self.mean.new_empty(batch_size, 0)
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def standardize(self, values: Tensor) -> Tensor:
@@ -49,3 +54,9 @@ class VectorEncoder(Moments):
         """Take raw features into the running moments."""
         if self.normalize and self.features:
             super().update(values)
+
+    def mean_of(self, field: Field) -> Tensor:
+        """Return the running mean of one numeric field, in the field's shape."""
+        position = [each.name for each in self.fields].index(field.name)
+        start = sum(each.features for each in self.fields[:position])
+        return self.mean[start : start + field.features].reshape(field.shape)

@@ -4,12 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-CLIP = 10.0
+from gambol.spaces.precision import FLOAT32_MAX
+
+CLIP = 10.0  # standard deviations
 _VARIANCE_FLOOR = 1e-8
 
 
 def merge_moments(count: int, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The mean and variance of `count` earlier rows together with a batch (Chan et al. 1979), in float64."""
+    """Return the mean and variance of `count` earlier rows together with a batch (Chan et al. 1979), in float64."""
     share = len(batch) / (count + len(batch))
     shift = batch.mean(axis=0, dtype=np.float64) - mean
     variance = (1 - share) * (variance + share * shift**2) + share * batch.var(axis=0, dtype=np.float64)
@@ -17,14 +19,14 @@ def merge_moments(count: int, mean: np.ndarray, variance: np.ndarray, batch: np.
 
 
 class Moments(nn.Module):
-    """Standardises values of `shape`. Entries outside `numeric` are left as they are."""
+    """Standardises values of `shape` by their running moments. Entries outside `numeric` are left as they are."""
 
     mean: Tensor
     variance: Tensor
-    scale: Tensor
+    scale: Tensor  # 1 / standard deviation
     count: Tensor
 
-    def __init__(self, shape: tuple[int, ...], numeric: np.ndarray | bool = True) -> None:
+    def __init__(self, shape: tuple[int, ...], *, numeric: np.ndarray | bool = True) -> None:
         super().__init__()
         self._numeric = numeric
         self.register_buffer("mean", torch.zeros(shape))
@@ -33,14 +35,29 @@ class Moments(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     def standardize(self, values: Tensor) -> Tensor:
+        """Return (values − mean) / std, clipped to ±`CLIP`."""
         return (values - self.mean).mul_(self.scale).clamp_(-CLIP, CLIP)
 
     def update(self, values: Tensor) -> None:
-        """Take in (batch, *shape) values."""
-        old_mean, old_variance = self.mean.cpu().double().numpy(), self.variance.cpu().double().numpy()
-        mean, variance = merge_moments(int(self.count), old_mean, old_variance, values.cpu().numpy())
-        mean, variance = np.where(self._numeric, mean, 0.0), np.where(self._numeric, variance, 1.0)
-        scale = (variance + _VARIANCE_FLOOR) ** -0.5
-        for buffer, moments in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
-            buffer.copy_(torch.from_numpy(moments.astype(np.float32)))
+        """Take in values (batch, *shape)."""
+        mean, variance = merge_moments(int(self.count), _wide(self.mean), self._wide_variance(), values.cpu().numpy())
+        mean = np.where(self._numeric, mean, 0.0)
+        variance = np.where(self._numeric, variance, 1.0)
+        _store(self.mean, mean)
+        _store(self.variance, np.minimum(variance, FLOAT32_MAX))
+        _store(self.scale, (variance + _VARIANCE_FLOOR) ** -0.5)
         self.count += len(values)
+
+    def _wide_variance(self) -> np.ndarray:
+        """Return the variance as float64. That of values beyond 1e19 does not fit its buffer, but their scale does."""
+        variance = _wide(self.variance)
+        scale = _wide(self.scale)
+        return np.power(scale, -2.0, out=variance, where=(variance >= FLOAT32_MAX) & (scale > 0))
+
+
+def _wide(buffer: Tensor) -> np.ndarray:
+    return buffer.cpu().numpy().astype(np.float64)
+
+
+def _store(buffer: Tensor, values: np.ndarray) -> None:
+    buffer.copy_(torch.from_numpy(values.astype(np.float32)))

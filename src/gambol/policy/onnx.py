@@ -1,76 +1,59 @@
-"""A policy's deterministic step as one ONNX graph, from the env's observations to the env's actions."""
+"""Writing a policy as one ONNX graph."""
 
 import contextlib
 import copy
 import io
 import logging
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gambol.errors import import_extra
 from gambol.policy.network import Policy
+from gambol.policy.onnx_graph import ExportedStep
 from gambol.spaces.observations import Field
-from gambol.spaces.tree import KeyPath, leaves
+from gambol.spaces.tree import KeyPath
 from gambol.storage import write_atomically
 from gambol.version import __version__
 
 OPSET = 18
 FORMAT_VERSION = 1
-
-
-class _Step(nn.Module):
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        policy, fields = self.policy, self.policy.observations.fields
-        observations = {field.name: tensor for field, tensor in zip(fields, inputs, strict=False)}
-        step = policy.step(observations, dict(zip(names := policy.state_shapes, inputs[len(fields) :], strict=True)))
-        return *self._actions(step.actions), *(step.state[name] for name in names)
-
-    def _actions(self, rows: Tensor) -> list[Tensor]:
-        """As `ActionLayout.to_batch`."""
-        layout, actions = self.policy.actions, []
-        scale, centre, low, high = map(torch.from_numpy, (layout.scale, layout.centre, layout._low, layout._high))
-        values = (rows[:, : layout.dims].double() * scale + centre).maximum(low).minimum(high)
-        for part in layout._parts:
-            if part.starts is not None:
-                flat = rows[:, layout.dims :][:, part.columns].long() + torch.from_numpy(part.starts)
-            else:
-                flat = values[:, part.columns] if part.dtype.kind == "f" else values[:, part.columns].round()
-            actions.append(flat.to(_torch_dtype(part.dtype)).reshape(-1, *part.shape))
-        return actions
+_EXAMPLE_BATCH = 2  # The exporter would take a size of 1 as fixed.
 
 
 def export(policy: Policy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
-    """Returns the shape and the dtype of each input and output. The first axis of all is the batch."""
+    """Write the graph, with `notes` in its metadata.
+
+    Returns the dtype of each input and output, and its shape after the first axis, which is always the batch.
+    """
     import_extra("onnxscript", "onnx", "exporting")
     policy = copy.deepcopy(policy).cpu().eval()
     inputs = {_name("observation", field.path): _example(field) for field in policy.observations.fields}
-    inputs |= policy.initial_state(2)
-    names = [_name("action", place) for place, _ in leaves(policy.actions.space)]
-    names += [f"next_{name}" for name in policy.state_shapes]
-    step, batch = _Step(policy).eval(), {0: torch.export.Dim("batch")}
+    inputs |= policy.initial_state(_EXAMPLE_BATCH)
+    output_names = [_name("action", part.path) for part in policy.actions.parts if part.size]
+    output_names += [f"next_{name}" for name in policy.state_shapes]
+    output_names.append("valid")  # It comes last, since programs may read the others by position.
+    step = ExportedStep(policy).eval()
+    batch_axis = {0: torch.export.Dim("batch")}
     with _quietly(), torch.no_grad():
-        outputs = dict(zip(names, step(*inputs.values()), strict=True))
+        outputs = dict(zip(output_names, step(*inputs.values()), strict=True))
         program: Any = torch.onnx.export(
             step,
             tuple(inputs.values()),
             input_names=list(inputs),
-            output_names=names,
-            dynamic_shapes=((batch,) * len(inputs),),
+            output_names=output_names,
+            dynamic_shapes=((batch_axis,) * len(inputs),),
             opset_version=OPSET,
             dynamo=True,
         )
     model = program.model_proto
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
-        del part.metadata_props[:]  # stack traces, with the paths of this machine
+        del part.metadata_props[:]  # These hold stack traces, with the paths of the user's machine.
     for key, value in ({"gambol": __version__, "format_version": str(FORMAT_VERSION)} | notes).items():
         model.metadata_props.add(key=key, value=value)
     write_atomically(path, model.SerializeToString())
@@ -82,9 +65,10 @@ def _name(root: str, path: KeyPath) -> str:
 
 
 def _example(field: Field) -> Tensor:
-    """A batch of two, since the exporter would take a size of 1 as fixed."""
-    rows = np.zeros((2, *field.shape), np.float32 if field.dtype.kind == "f" else field.dtype)
-    rows[:] = 0 if field.starts is None else field.starts.reshape(field.shape)
+    """Return a batch that lies in the field's space, in the dtype that the graph takes."""
+    rows = np.zeros((_EXAMPLE_BATCH, *field.shape), np.float32 if field.dtype.kind == "f" else field.dtype)
+    if field.starts is not None:
+        rows[:] = field.starts.reshape(field.shape)
     return torch.from_numpy(rows)
 
 
@@ -92,13 +76,9 @@ def _describe(tensors: dict[str, Tensor]) -> dict[str, Any]:
     return {name: {"shape": list(x.shape[1:]), "dtype": x.numpy().dtype.name} for name, x in tensors.items()}
 
 
-def _torch_dtype(dtype: Any) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype
-
-
 @contextlib.contextmanager
-def _quietly() -> Any:
-    """The exporter reports each of its steps, and each package that it would not need anyway."""
+def _quietly() -> Iterator[None]:
+    """Silence the exporter, which reports each of its steps and each missing package that it does not need."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -9,14 +9,16 @@ from gymnasium import Space, spaces
 from gambol.errors import InputError
 
 MAX_VALUES = 2**23
+_MAX_TEXT_LENGTH = 2**16
 
 
 def is_text(space: Space) -> bool:
-    # MiniGrid's mission is a space of its own whose dtype is str.
+    """Say whether a space holds text. MiniGrid's mission is a space of its own, whose dtype is str."""
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind == "U")
 
 
 def describe(space: Space) -> dict[str, Any]:
+    """Return a space as plain values that JSON can hold. `rebuild` is the inverse."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "entries": [[key, describe(child)] for key, child in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -37,6 +39,7 @@ def describe(space: Space) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> Space:
+    """Make the space that `describe` described."""
     if math.prod(description.get("shape", ())) > MAX_VALUES:
         raise InputError(f"a space of shape {description['shape']} is past the limit of {MAX_VALUES:_} values")
     match description["type"]:
@@ -45,8 +48,10 @@ def rebuild(description: dict[str, Any]) -> Space:
         case "Tuple":
             return spaces.Tuple(rebuild(child) for child in description["entries"])
         case "Box":
-            shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"])
-            low, high = (np.resize(np.array(description[side], dtype), shape) for side in ("low", "high"))
+            shape = tuple(description["shape"])
+            dtype = np.dtype(description["dtype"])
+            low = np.resize(np.array(description["low"], dtype), shape)
+            high = np.resize(np.array(description["high"], dtype), shape)
             return spaces.Box(low, high, shape, dtype.type)
         case "Discrete":
             # Older Gymnasiums have no dtype argument, and their spaces are all int64.
@@ -58,12 +63,12 @@ def rebuild(description: dict[str, Any]) -> Space:
             shape = description["shape"]
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
         case "Text":
-            return spaces.Text(max_length=2**16)
+            return spaces.Text(max_length=_MAX_TEXT_LENGTH)
     raise InputError(f"unknown kind of space {description['type']!r}")
 
 
 def _bound(bound: np.ndarray) -> list[Any]:
-    """One number if all are equal. Infinities are text, since JSON has none."""
+    """List a bound, as one number if all are equal. Infinities become text, since JSON has none."""
     numbers = bound.ravel()
     if (numbers == numbers[:1]).all():
         numbers = numbers[:1]

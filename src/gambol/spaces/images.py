@@ -11,7 +11,10 @@ MIN_SIDE = 7
 
 @dataclass(frozen=True)
 class Image:
-    """Transposed by `axes`, the array reshapes to (height, width, channels). A stack of frames joins the channels."""
+    """How an array is read as an image.
+
+    Transposed by `axes`, it reshapes to (height, width, channels). The frames of a stack count as channels.
+    """
 
     height: int
     width: int
@@ -19,24 +22,32 @@ class Image:
     axes: tuple[int, ...]
 
     def channels_last(self, array: np.ndarray) -> np.ndarray:
+        """Return one image as (height, width, channels)."""
         return array.transpose(self.axes).reshape(self.height, self.width, self.channels)
 
 
 def find_image(space: Space) -> Image | None:
-    """HW, HWC or CHW, or a stack of the last two. Of the two possible channel axes, the shorter is taken."""
+    """Return the layout of a space that is an image, or None.
+
+    An image is HW, HWC or CHW, or a stack of the last two. Of the two possible channel axes, the shorter is taken.
+    """
     shape = space.shape or ()
-    if not 2 <= len(shape) <= 4 or (len(shape) == 2 and _is_table(space)):
+    if not 2 <= len(shape) <= 4 or 0 in shape or (len(shape) == 2 and _is_table(space)):
         return None
-    first = len(shape) - (3 if len(shape) > 2 and shape[-1] <= shape[-3] else 2)
-    height, width = shape[first : first + 2]
+    has_channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
+    height_axis = len(shape) - (3 if has_channels_last else 2)
+    width_axis = height_axis + 1
+    height = shape[height_axis]
+    width = shape[width_axis]
     if min(height, width) < MIN_SIDE:
         return None
-    others = (axis for axis in range(len(shape)) if axis not in (first, first + 1))
-    return Image(height, width, math.prod(shape) // (height * width), (first, first + 1, *others))
+    channel_axes = [axis for axis in range(len(shape)) if axis not in (height_axis, width_axis)]
+    channels = math.prod(shape) // (height * width)
+    return Image(height, width, channels, axes=(height_axis, width_axis, *channel_axes))
 
 
 def _is_table(space: Space) -> bool:
-    """Rows of features, such as stacked vectors, have no one finite range as a grey image has."""
+    """Tell rows of features, such as stacked vectors, from a grey image, whose entries share one finite range."""
     if isinstance(space, spaces.MultiDiscrete):
         return bool((space.nvec != space.nvec.flat[0]).any())
     if not isinstance(space, spaces.Box):

@@ -9,7 +9,7 @@ KeyPath = tuple[Any, ...]
 
 
 def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
-    """Each space that is no container, with the keys that lead to it."""
+    """Yield each space that is not a container, with the keys that lead to it."""
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
             yield from leaves(child, (*path, key))
@@ -21,6 +21,7 @@ def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
 
 
 def map_leaves(space: Space, change: Callable[[Space], Space]) -> Space:
+    """Return the same nesting of spaces, with `change` applied to each leaf."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, map_leaves(child, change)) for key, child in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
@@ -29,6 +30,7 @@ def map_leaves(space: Space, change: Callable[[Space], Space]) -> Space:
 
 
 def pick(value: Any, path: KeyPath) -> Any:
+    """Follow the keys of `path` into a nested value."""
     for key in path:
         value = value[key]
     return value
@@ -44,9 +46,10 @@ def assemble(space: Space, parts: Iterator[Any]) -> Any:
 
 
 def stored_name(root: str, path: KeyPath) -> str:
-    """A leaf's name in a data set."""
+    """Return a leaf's name in a data set, such as `observation/arm/0`."""
     return "/".join([root, *map(str, path)])
 
 
 def leaf_name(root: str, path: KeyPath) -> str:
+    """Return a leaf's name in messages, such as `observation['arm'][0]`."""
     return root + "".join(f"[{key!r}]" for key in path)
