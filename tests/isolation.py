@@ -30,7 +30,7 @@ def prefix():
 def start(*arguments, **settings):
     """Python, isolated."""
     variables = os.environ | {
-        "PYTHONPATH": str(TESTS),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])),
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     }
     program = [*prefix(), sys.executable, *map(str, arguments)]

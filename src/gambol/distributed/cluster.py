@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining one."""
+"""Start a private Ray on this machine, or join a cluster."""
 
 import logging
 import os
@@ -13,19 +13,19 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
+from gambol.distributed.ray_settings import CLUSTER_VARIABLE, reload_ray_settings
 from gambol.errors import GambolError, InputError, import_extra
 
-_LOOPBACK = "127.0.0.1"
-_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
-# Ray takes the machine's outer address, even when given 127.0.0.1, unless it is told that no cluster is wanted.
-_NO_CLUSTER = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_QUIET = {"include_dashboard": False, "logging_level": logging.ERROR}
-_KNOCK_SECONDS = 10
+_CONNECT_SECONDS = 10
+_TOKEN_BYTES = 32
+# Its arguments are a folder and process ids. `read` returns when the process that holds the pipe's other end dies.
+_WATCHDOG_SCRIPT = 'read _; folder=$1; shift; kill -9 "$@"; sleep 2; rm -rf "$folder"'
 
 
 class Cluster(NamedTuple):
+    """A connection to Ray. `ray` is the module, which is optional, and `is_private` means that this run started it."""
+
     ray: Any
     description: str
     is_private: bool
@@ -37,135 +37,140 @@ def import_ray() -> Any:
 
 @contextmanager
 def open_cluster(address: str | None, workers: int) -> Iterator[Cluster]:
-    """A Ray that the program has already started is used as it is, and left running."""
+    """Join the Ray at `address`, or without an address start a private one that has a CPU for each worker.
+
+    A Ray that the program has already started is used as it is, and left running.
+    """
     ray = import_ray()
     if ray.is_initialized():
-        own = ray.get_runtime_context().gcs_address
-        if address not in (None, "auto", own):
-            raise InputError(f"this program is already connected to the Ray at {own}, so it cannot join {address}")
-        yield Cluster(ray, f"the Ray at {own}", False)
+        current = ray.get_runtime_context().gcs_address
+        if address not in (None, "auto", current):
+            raise InputError(f"this program is already connected to the Ray at {current}, so it cannot join {address}")
+        yield Cluster(ray, f"the Ray at {current}", is_private=False)
     elif address is None:
-        with _private(ray, workers):
-            yield Cluster(ray, "a private Ray", True)
+        with _private_ray(ray, workers):
+            yield Cluster(ray, "a private Ray", is_private=True)
     else:
-        _knock(address)
+        with _joined_ray(ray, address):
+            yield Cluster(ray, f"the Ray at {address}", is_private=False)
+
+
+@contextmanager
+def _joined_ray(ray: Any, address: str) -> Iterator[None]:
+    if address != "auto":
+        _check_reachable(address)
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
         try:
             _init(ray, address)
         except Exception as error:
-            ray.shutdown()
             raise InputError(f"cannot join the Ray at {address}: {error}") from error
-        try:
-            yield Cluster(ray, f"the Ray at {address}", False)
-        finally:
-            ray.shutdown()
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Refuse a wrong address at once. Ray itself would try it for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(f"found no Ray at {address} ({error}). Start one with `ray start --head`.") from None
 
 
 @contextmanager
-def _private(ray: Any, workers: int) -> Iterator[None]:
-    import psutil  # Ray brings its own
+def _private_ray(ray: Any, workers: int) -> Iterator[None]:
+    """Run a Ray that only this process can use, and that leaves no process or file behind."""
+    import psutil  # Ray brings its own copy.
 
     with ExitStack() as stack:
-        # A short path, since Ray puts sockets under it.
+        # The path must be short, since Ray puts Unix sockets under it.
         folder = tempfile.mkdtemp(prefix="gambol-", dir="/tmp" if os.path.isdir("/tmp") else None)
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
-        stack.enter_context(_token(ray))
-        stack.enter_context(_variables(_NO_REPORTS | _NO_CLUSTER))
-        before, started = set(psutil.Process().children()), set[Any]()
-        stack.callback(_shut_down, ray, psutil, started)
+        stack.enter_context(private_settings(ray, folder))
+        earlier_children = set(psutil.Process().children())
+        ray_processes: set[Any] = set()
+        stack.callback(_shut_down, ray, ray_processes)
         try:
-            _init(ray, "local", num_cpus=workers, num_gpus=0, _node_ip_address=_LOOPBACK, _temp_dir=folder)
+            _init(ray, "local", num_cpus=workers, num_gpus=0)
         except Exception as error:
             raise GambolError(f"cannot start Ray: {error}") from error
         finally:
-            started |= set(psutil.Process().children()) - before
-        with _watchdog(_agent_ids(psutil, started), folder):
-            yield
-
-
-def _agent_ids(psutil: Any, started: set[Any]) -> list[int]:
-    found = []
-    for child in (child for parent in started for child in parent.children()):
-        with suppress(psutil.Error):
-            if "agent" in str(child.cmdline()[:3]).lower():
-                found.append(child.pid)
-    return found
-
-
-@contextmanager
-def _watchdog(agents: list[int], folder: str) -> Iterator[None]:
-    """Should this process be killed, Ray goes with it, but for its agents and its folder."""
-    if os.name != "posix":
+            ray_processes.update(set(psutil.Process().children()) - earlier_children)
+        stack.enter_context(_watchdog(_agent_ids(ray_processes), folder))
         yield
-        return
-    script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 2; rm -rf "$folder"'
-    words = ["sh", "-c", script, "sh", folder, *map(str, agents)]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 @contextmanager
-def _token(ray: Any) -> Iterator[None]:
-    """Without one, any user of this machine could run code through Ray's ports. A user's own choice stands."""
-    if "RAY_AUTH_MODE" in os.environ:
-        yield
-        return
+def private_settings(ray: Any, folder: str) -> Iterator[None]:
+    """Within this context, a new Ray listens on loopback, demands a token, reports no usage and writes to `folder`.
+
+    Without a token, any user of this machine could run code through Ray's ports. A user's own RAY_AUTH_MODE stands.
+    """
+    variables = {CLUSTER_VARIABLE: "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": folder}
+    if "RAY_AUTH_MODE" not in os.environ:
+        variables["RAY_AUTH_MODE"] = "token"
+        variables["RAY_AUTH_TOKEN"] = secrets.token_hex(_TOKEN_BYTES)
+    previous = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
-        with _variables({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-            _read_variables_again(ray)
-            yield
-    finally:
-        _read_variables_again(ray)
-
-
-def _read_variables_again(ray: Any) -> None:
-    ray._raylet.Config.initialize("")
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
+        reload_ray_settings(ray)
         yield
     finally:
-        for name in values:
+        for name in variables:
             os.environ.pop(name, None)
-        os.environ.update(before)
+        os.environ.update(previous)
+        reload_ray_settings(ray)
 
 
-def _init(ray: Any, address: str, **settings: Any) -> None:
+def _init(ray: Any, address: str, **resources: int) -> None:
+    """Call `ray.init` quietly, and keep this program's handler of SIGTERM. Ray's own would exit without saving."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            ray.init(address, **_QUIET, **settings)
-    finally:  # Ray's own handler would exit without saving
+            ray.init(address, include_dashboard=False, logging_level=logging.ERROR, **resources)
+    finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 
 
-def _shut_down(ray: Any, psutil: Any, started: set[Any]) -> None:
-    """Ray's agents and a hung worker may outlive its own shutdown."""
-    family = set(started)
-    for process in started:
+def _agent_ids(ray_processes: set[Any]) -> list[int]:
+    """Find the process ids of Ray's agents, the helper processes that its raylet starts."""
+    import psutil
+
+    ids = []
+    for parent in ray_processes:
+        for child in parent.children():
+            with suppress(psutil.Error):
+                program = " ".join(child.cmdline()[:3])  # a process title, or Python, a flag and a script
+                if "agent" in program.lower():
+                    ids.append(child.pid)
+    return ids
+
+
+@contextmanager
+def _watchdog(agent_ids: list[int], folder: str) -> Iterator[None]:
+    """If this process is killed, end Ray's agents and remove its folder. The rest of Ray ends by itself."""
+    if os.name != "posix":
+        yield
+        return
+    command = ["sh", "-c", _WATCHDOG_SCRIPT, "sh", folder, *map(str, agent_ids)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _shut_down(ray: Any, ray_processes: set[Any]) -> None:
+    """Shut Ray down, and kill what outlives that: its agents, and any worker that hangs."""
+    import psutil
+
+    processes = set(ray_processes)
+    for process in ray_processes:
         with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
+            processes.update(process.children(recursive=True))
     ray.shutdown()
-    for process in family:
+    for process in processes:
         with suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(family, timeout=1)
-
-
-def _knock(address: str) -> None:
-    """Ray would try a wrong address for minutes."""
-    if address != "auto":
-        host, _, port = address.rpartition(":")
-        try:
-            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
-        except OSError as error:
-            raise InputError(f"found no Ray at {address} ({error}). Start one with `ray start --head`.") from None
+    psutil.wait_procs(processes, timeout=1)
