@@ -12,7 +12,8 @@ from typing import Any
 from harness import QUIET, save
 from speed import in_turns, process
 
-TASK, ENVS = "MiniGrid-DoorKey-8x8-v0", 16
+TASK = "MiniGrid-DoorKey-8x8-v0"
+ENVS = 16
 SHARED = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.01}
 ROLLOUT = ENVS * SHARED["n_steps"]
 
@@ -35,7 +36,7 @@ def peer(memory: str | None, quick_env: bool) -> Any:
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
     from torch import nn
 
-    from gambol.envs.minigrid import MiniGridSuccess, observe_quickly
+    from gambol.envs.minigrid import MiniGridSuccess, make_fast_minigrid
 
     class Codes(BaseFeaturesExtractor):
         def __init__(self, space: gymnasium.Space) -> None:
@@ -48,10 +49,9 @@ def peer(memory: str | None, quick_env: bool) -> Any:
             return self.layers(images.new_zeros(len(images), 21, 7, 7).scatter_(1, columns, 1.0))
 
     def make() -> gymnasium.Env:
-        env = gymnasium.make(TASK)
         if quick_env:
-            observe_quickly(env := MiniGridSuccess(env))
-        return ImgObsWrapper(env)
+            return ImgObsWrapper(MiniGridSuccess(make_fast_minigrid(gymnasium.spec(TASK), {})))
+        return ImgObsWrapper(gymnasium.make(TASK))
 
     torch.set_num_threads(1)
     net = {"features_extractor_class": Codes, "normalize_images": False, "net_arch": [64, 64]}
@@ -62,7 +62,8 @@ def peer(memory: str | None, quick_env: bool) -> Any:
 
 
 def peer_speed(memory: str | None, quick_env: bool, rollouts: int) -> float:
-    model, start = peer(memory, quick_env), time.perf_counter()
+    model = peer(memory, quick_env)
+    start = time.perf_counter()
     model.learn(rollouts * ROLLOUT, reset_num_timesteps=False)
     return rollouts * ROLLOUT / (time.perf_counter() - start)
 
@@ -70,7 +71,8 @@ def peer_speed(memory: str | None, quick_env: bool, rollouts: int) -> float:
 if __name__ == "__main__":
     results = {}
     with ExitStack() as stack:
-        ours, theirs = process(stack), process(stack)
+        ours = process(stack)
+        theirs = process(stack)
         for memory in (None, "lstm"):
             speeds = results[f"memory {memory}"] = in_turns(
                 {

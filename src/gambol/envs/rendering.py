@@ -12,6 +12,9 @@ import numpy as np
 from gambol.envs.faults import describe_exception
 from gambol.errors import EnvError, InputError, install_hint
 
+_DEFAULT_FPS = 30
+_HEADLESS_BACKENDS = ["egl", "osmesa"]
+_PROBE_SECONDS = 60
 _MUJOCO_PROBE = """
 import mujoco
 model = mujoco.MjModel.from_xml_string("<mujoco/>")
@@ -23,35 +26,43 @@ with mujoco.Renderer(model, 16, 16) as renderer:
 
 @cache
 def mujoco_can_draw(backend: str) -> bool:
-    """Tried in another process, because a back end that lacks its driver may abort the one that it runs in."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
+    """Try a back end in another process, because one that lacks its driver may abort the process that it runs in."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
+    variables["MUJOCO_GL"] = backend
+    command = [sys.executable, "-P", "-c", _MUJOCO_PROBE]
     try:
-        command = [sys.executable, "-P", "-c", _MUJOCO_PROBE]
-        probe = subprocess.run(command, env=environment | {"MUJOCO_GL": backend}, capture_output=True, timeout=60)
+        probe = subprocess.run(command, env=variables, capture_output=True, timeout=_PROBE_SECONDS)
     except subprocess.TimeoutExpired:
         return False
     return probe.returncode == 0
 
 
-def _has_display() -> bool:
+def has_display() -> bool:
     return sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
 
 
 def choose_mujoco_backend() -> None:
+    """Set MUJOCO_GL to the first back end that works. If the user has set it, only that one is tried."""
     wanted = os.environ.get("MUJOCO_GL")
-    candidates = [wanted] if wanted else [*(["glfw"] if _has_display() else []), "egl", "osmesa"]
-    working = next(filter(mujoco_can_draw, candidates), None)
-    if working is None:
-        raise InputError(
-            f"MuJoCo cannot draw here with MUJOCO_GL={' or '.join(candidates)}. "
-            + ("Unset MUJOCO_GL, or install" if wanted else "Install")
-            + " a back end that needs no display, on Debian or Ubuntu with: apt-get install libosmesa6"
-        )
-    os.environ["MUJOCO_GL"] = working
+    if wanted:
+        candidates = [wanted]
+    elif has_display():
+        candidates = ["glfw", *_HEADLESS_BACKENDS]
+    else:
+        candidates = _HEADLESS_BACKENDS
+    for backend in candidates:
+        if mujoco_can_draw(backend):
+            os.environ["MUJOCO_GL"] = backend
+            return
+    cure = "Unset MUJOCO_GL, or install" if wanted else "Install"
+    raise InputError(
+        f"MuJoCo cannot draw here with MUJOCO_GL={' or '.join(candidates)}. "
+        f"{cure} a back end that needs no display, on Debian or Ubuntu with: apt-get install libosmesa6"
+    )
 
 
 def prepare_rendering(env: Any, name: str, purpose: str) -> None:
-    """Check that the env is set to draw, and for MuJoCo choose how."""
+    """Check that the env is set to draw, and for MuJoCo choose how. `purpose` names what needs the frames."""
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{purpose} needs a single env, and {name} is a vector env")
     if env.render_mode != "rgb_array":
@@ -59,15 +70,25 @@ def prepare_rendering(env: Any, name: str, purpose: str) -> None:
             f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. "
             "Make it so, or let its factory take a render_mode argument."
         )
-    if not _has_display():  # pygame would print errors as it looks for one
-        for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-            os.environ.setdefault(variable, "dummy")
-    parts = getattr(env.unwrapped, "model", None), *vars(env.unwrapped).values()
-    if any(type(part).__name__ == "MjModel" for part in parts):
+    if not has_display():  # pygame would print errors as it looks for one.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if _uses_mujoco(env):
         choose_mujoco_backend()
 
 
+def _uses_mujoco(env: gymnasium.Env) -> bool:
+    """Look for a MuJoCo model among the env's attributes, by the class's name, so that MuJoCo need not be installed."""
+    attributes = [getattr(env.unwrapped, "model", None), *vars(env.unwrapped).values()]
+    return _is_dm_control(env) or any(type(attribute).__name__ == "MjModel" for attribute in attributes)
+
+
+def _is_dm_control(env: gymnasium.Env) -> bool:
+    return any(base.__name__ == "DmControlCompatibilityV0" for base in type(env.unwrapped).__mro__)
+
+
 def check_it_draws(env: Any, name: str) -> None:
+    """Reset the env and draw one frame, so that an env that cannot draw is refused before anything is written."""
     try:
         env.reset(seed=0)
         render_frame(env, name)
@@ -76,15 +97,26 @@ def check_it_draws(env: Any, name: str) -> None:
 
 
 def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:
+    """Return the env's present frame as uint8 (height, width, 3)."""
     try:
         frame = np.asarray(env.render())
     except Exception as error:
-        hint = f"; {install_hint('video')}" if "pygame" in str(error) else ""
-        raise EnvError(f"{name}: render raised {describe_exception(error)}{hint}") from error
+        raise EnvError(f"{name}: render raised {describe_exception(error)}{_cure_for(error)}") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
         raise EnvError(f"{name}: render gave {frame.dtype} of shape {frame.shape}, not uint8 (height, width, 3)")
     return frame[..., :3]
 
 
+def _cure_for(error: Exception) -> str:
+    if "pygame" in str(error):
+        return f"; {install_hint('video')}"
+    if "OpenGL" in str(error):  # A user's own code has imported a simulator that chooses its back end at once.
+        return "; without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa before the program starts"
+    return ""
+
+
 def frames_per_second(env: gymnasium.Env) -> float:
-    return float(env.metadata.get("render_fps") or 30)
+    """Return the rate at which the env's frames play in real time."""
+    if _is_dm_control(env):  # Shimmy's `render_fps` holds the milliseconds of a step.
+        return 1 / env.get_wrapper_attr("dt")
+    return float(env.metadata.get("render_fps") or _DEFAULT_FPS)

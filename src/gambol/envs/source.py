@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import metadata
 from typing import Any, Self
 
 import gymnasium
@@ -10,27 +11,41 @@ from gymnasium.vector import VectorEnv
 
 from gambol.config import values
 from gambol.config.resolve import parse_value
-from gambol.envs import imports
+from gambol.envs import dm_control, imports
 from gambol.envs.faults import making, mujoco_warnings_as_notices, old_api
-from gambol.envs.view import View
-from gambol.errors import InputError, unknown_name
+from gambol.envs.view import View, comes_from
+from gambol.errors import InputError, install_hint, unknown_name
 
 AnyEnv = gymnasium.Env | VectorEnv
 Wrapper = str | Callable[[Any], Any]
 PYTHON = "<python> "  # starts the stored name of an env that was given as an object
-_PLAIN = View()
+_DEFAULT_VIEW = View()
+_MUJOCO_THAT_BREAKS_ROBOTICS = (3, 12)
 
 
 @dataclass(frozen=True)
 class EnvSource:
+    """Everything that is needed to make copies of an env, in this process or in another.
+
+    Attributes:
+        target: An id, "module:id", "file.py:factory", a function that makes an env, or an env that is already made.
+        kwargs: The arguments of the env or of its factory.
+        wrappers: The user's wrappers, innermost first.
+        view: gambol's own preprocessing.
+        spec: What Gymnasium's registry holds for an id. It is kept because another process may not have the id.
+    """
+
     target: Any
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Wrapper] = ()
-    view: View = _PLAIN
-    spec: EnvSpec | None = None  # kept, because another process may not have the id registered
+    view: View = _DEFAULT_VIEW
+    spec: EnvSpec | None = None
 
     @classmethod
-    def find(cls, target: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Wrapper], view: View = _PLAIN) -> Self:
+    def find(
+        cls, target: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Wrapper], view: View = _DEFAULT_VIEW
+    ) -> Self:
+        """Look the target up, and import whatever its name needs. No env is made."""
         if not isinstance(target, str):
             source = cls(target, kwargs, wrappers, view)
             if source.is_instance and kwargs:
@@ -42,52 +57,76 @@ class EnvSource:
 
     @property
     def is_instance(self) -> bool:
+        """Whether the target is an env that is already made, so that there can be no second copy."""
         return not isinstance(self.target, str) and not callable(self.target)
 
     @property
     def name(self) -> str:
+        """The env's name in messages and in a run's config."""
         if isinstance(self.target, str):
             return self.target
         spec = getattr(self.target, "spec", None)
         return PYTHON + (getattr(spec, "id", None) or getattr(self.target, "__name__", type(self.target).__name__))
 
     def portable(self) -> Self:
-        """For another process, which must import a file or module itself before it can find what that registers."""
-        has_place = isinstance(self.target, str) and imports.split_name(self.target)[0] is not None
-        return replace(self, spec=None) if has_place else self
+        """Return a copy to send to another process, which calls `arrived` on it.
+
+        The spec is left out where that process must itself import the code behind it: a file, a module, or dm_control.
+        """
+        if not isinstance(self.target, str):
+            return self
+        place, _ = imports.split_name(self.target)
+        if place is not None or self.target.startswith(dm_control.ID_PREFIX):
+            return replace(self, spec=None)
+        return self
 
     def arrived(self) -> Self:
-        """A `portable` one, in the other process."""
-        return self if self.spec is not None else self.find(self.target, self.kwargs, self.wrappers, self.view)
+        """Complete a `portable` copy in the process that received it."""
+        if self.spec is not None:
+            return self
+        return self.find(self.target, self.kwargs, self.wrappers, self.view)
 
     def rendering(self) -> Self:
-        """The same env, drawing frames if its maker can be told to."""
-        if self.is_instance or not (self.spec or imports.accepts(self._factory(), "render_mode", via_kwargs=True)):
+        """Return a source of the same env that draws frames, if the env can be told to."""
+        if self.is_instance:
+            return self
+        if self.spec is None and not imports.accepts(self._factory(), "render_mode", via_kwargs=True):
             return self
         return replace(self, kwargs={**self.kwargs, "render_mode": "rgb_array"})
 
     def make(self, envs: int = 1) -> AnyEnv:
-        """One env, or whatever vector env a factory gives. A factory with a `num_envs` argument is passed `envs`."""
+        """Make one env, or whatever vector env a factory gives. A factory's `num_envs` argument is passed `envs`."""
         with making(self.name):
-            kwargs = (self.rendering() if self.view.pixels else self).kwargs
+            kwargs = self.rendering().kwargs if self.view.pixels else self.kwargs
             if self.spec is not None:
-                with mujoco_warnings_as_notices(self.spec):
-                    env = self.view.make(self.spec, kwargs)
+                env = self._make_registered(self.spec, kwargs)
             elif self.is_instance:
                 env = self.target
             else:
                 factory = self._factory()
-                env = factory(**({"num_envs": envs} if imports.accepts(factory, "num_envs") else {}) | dict(kwargs))
+                if imports.accepts(factory, "num_envs"):
+                    kwargs = {"num_envs": envs, **kwargs}
+                env = factory(**kwargs)
             return self._wrapped(env)
 
     def make_native(self, envs: int) -> AnyEnv:
-        """The env's own vectorised implementation."""
+        """Make the env's own vectorised implementation."""
         if self.spec is None:
             return self.make(envs)
         if self.spec.vector_entry_point is None:
             raise InputError(f"{self.name} has no native vector env; use --vector sync or subprocess")
         with making(self.name):
-            return self._wrapped(gymnasium.make_vec(self.spec, envs, "vector_entry_point", **self.kwargs))
+            env = gymnasium.make_vec(self.spec, num_envs=envs, vectorization_mode="vector_entry_point", **self.kwargs)
+            return self._wrapped(env)
+
+    def _make_registered(self, spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
+        try:
+            with mujoco_warnings_as_notices(spec):
+                return self.view.make(spec, kwargs, self.name)
+        except AssertionError:
+            if comes_from(spec, "gymnasium_robotics"):
+                _check_mujoco_suits_robotics(self.name)
+            raise
 
     def _factory(self) -> Callable[..., Any]:
         if not isinstance(self.target, str):
@@ -97,14 +136,15 @@ class EnvSource:
         return imports.find_callable(imports.import_place(place), name, f"env or factory in {place}")
 
     def _wrapped(self, env: Any) -> AnyEnv:
-        self._check_is_env(env, "it")
+        self._check_is_env(env, maker="it")
         env = self.view.under_wrappers(env, self.name)
         for wrapper in self.wrappers:
-            env = _find_wrapper(wrapper, isinstance(env, VectorEnv))(env) if isinstance(wrapper, str) else wrapper(env)
-            self._check_is_env(env, f"the wrapper {wrapper}")
+            env = _apply_named_wrapper(wrapper, env) if isinstance(wrapper, str) else wrapper(env)
+            self._check_is_env(env, maker=f"the wrapper {wrapper}")
         return self.view.over_wrappers(env, self.name, self.spec)
 
-    def _check_is_env(self, env: Any, maker: str) -> None:
+    def _check_is_env(self, env: Any, *, maker: str) -> None:
+        """Refuse what is no Gymnasium env, and name the cure for the usual mistakes."""
         if isinstance(env, AnyEnv):
             if not all(hasattr(env, space) for space in ("observation_space", "action_space")):
                 raise InputError(f"{self.name} must set its observation_space and its action_space")
@@ -116,9 +156,19 @@ class EnvSource:
         raise InputError(f"cannot make {self.name}: {maker} gave {type(env).__name__}, not a Gymnasium env")
 
 
+def _check_mujoco_suits_robotics(name: str) -> None:
+    """Gymnasium-Robotics compares a joint's type with MuJoCo's enum in a way that fails in newer versions of MuJoCo."""
+    version = metadata.version("mujoco")
+    major, minor = map(int, version.split(".")[:2])
+    if (major, minor) >= _MUJOCO_THAT_BREAKS_ROBOTICS:
+        raise InputError(f"{name} needs an older MuJoCo than {version}; {install_hint('robotics')}")
+
+
 def _find_spec(name: str) -> EnvSpec | None:
-    """The registered env that a name means, or None if it means a factory."""
+    """Return the registered env that a name means, or None if it means a factory."""
     place, env_id = imports.split_name(name)
+    if place == "shimmy":
+        imports.import_known_package(env_id)
     if place is not None:
         module = imports.import_place(place)
         if env_id.isidentifier() and (hasattr(module, env_id) or place.endswith(".py")):
@@ -133,13 +183,17 @@ def _find_spec(name: str) -> EnvSpec | None:
 
 
 def split_wrapper(wrapper: str) -> tuple[str | None, str, dict[str, Any]]:
-    """Split "[PLACE:]NAME[:KEY=VALUE,...]"."""
-    name, items = parse_value(values.split_arguments, wrapper, f"the wrapper {wrapper}")
-    return *imports.split_name(name), parse_value(values.keywords, items, f"the wrapper {wrapper}")
+    """Split "[PLACE:]NAME[:KEY=VALUE,...]" into the file or module, the name and the arguments."""
+    origin = f"the wrapper {wrapper}"
+    full_name, items = parse_value(values.split_arguments, wrapper, origin)
+    place, name = imports.split_name(full_name)
+    return place, name, parse_value(values.keywords, items, origin)
 
 
-def _find_wrapper(wrapper: str, vector: bool) -> Callable[[Any], Any]:
+def _apply_named_wrapper(wrapper: str, env: AnyEnv) -> Any:
+    """Wrap the env in a wrapper that is given as text. One without a file or module is Gymnasium's."""
     place, name, arguments = split_wrapper(wrapper)
-    module = imports.import_place(place or ("gymnasium.wrappers.vector" if vector else "gymnasium.wrappers"))
-    found = imports.find_callable(module, name, "wrapper")
-    return lambda env: found(env, **arguments)
+    default_place = "gymnasium.wrappers.vector" if isinstance(env, VectorEnv) else "gymnasium.wrappers"
+    module = imports.import_place(place or default_place)
+    wrapper_class = imports.find_callable(module, name, kind="wrapper")
+    return wrapper_class(env, **arguments)

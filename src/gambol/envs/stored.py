@@ -16,18 +16,27 @@ _WRAPPERS_THAT_WRITE = ("RecordVideo",)
 
 
 def env_needs_naming(name: str) -> bool:
-    return name != WORLD_ENV and (name.startswith(PYTHON) or split_name(name)[0] not in (None, *KNOWN_MODULES))
+    """Tell whether a stored env is a user's code, which runs only if the user names it again."""
+    if name == WORLD_ENV:
+        return False
+    place, _ = split_name(name)
+    return name.startswith(PYTHON) or place not in (None, *KNOWN_MODULES)
 
 
 def wrappers_need_naming(wrappers: Sequence[str]) -> bool:
+    """Tell whether any stored wrapper is a user's code or writes files, so that the user must name them again."""
     parts = [split_wrapper(wrapper) for wrapper in wrappers]
     return any(place is not None or name in (CUSTOM, *_WRAPPERS_THAT_WRITE) for place, name, _ in parts)
 
 
 def naming_flags(name: str, wrappers: Sequence[str]) -> list[str]:
-    """The flags with which a user vouches for a run's code."""
-    flags = ["--env", name] if env_needs_naming(name) else []
-    return [*flags, "--wrappers", *wrappers] if wrappers_need_naming(wrappers) else flags
+    """Return the flags with which a user allows a run's code to run."""
+    flags = []
+    if env_needs_naming(name):
+        flags += ["--env", name]
+    if wrappers_need_naming(wrappers):
+        flags += ["--wrappers", *wrappers]
+    return flags
 
 
 def stored_source(
@@ -37,7 +46,10 @@ def stored_source(
     kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
 ) -> EnvSource:
-    """The stored env, or the one that the user names, with the stored arguments if it is the same env."""
+    """Return the source of a run's env, or of the `env` that the user names in its place.
+
+    `name` and `options` are the run's. Its stored arguments apply only to the same env, and `kwargs` override them.
+    """
     if env is None and env_needs_naming(name):
         how = "gambol.resume(env=...), or --env FILE.py:FACTORY" if name.startswith(PYTHON) else f"--env {name}"
         raise InputError(f"this run's env is {name}, and gambol runs no code that only a config names. Pass {how}")
@@ -49,12 +61,16 @@ def stored_source(
                 f"this run's wrappers are {' '.join(options.wrappers)}, and gambol runs no code that only a config "
                 "names. Pass them again with --wrappers"
             )
-    same_env = not source.is_instance and is_same_env(source.name, name)
-    kwargs = {**(options.env_kwargs if same_env else {}), **(kwargs or {})}
+    kwargs = kwargs or {}
+    if not source.is_instance and is_same_env(source.name, name):
+        kwargs = {**options.env_kwargs, **kwargs}
     return EnvSource.find(source.target, kwargs, wrappers, View.of(vars(options)))
 
 
 def is_same_env(name: str, other: str) -> bool:
-    """By the id or the factory, and by its file if both names give one. The file's folder may have moved."""
-    (place, short), (other_place, other_short) = (split_name(text.removeprefix(PYTHON)) for text in (name, other))
-    return short == other_short and (not place or not other_place or Path(place).stem == Path(other_place).stem)
+    """Compare two names by their id or factory, and by their file if both give one. Its folder may have moved."""
+    place, short_name = split_name(name.removeprefix(PYTHON))
+    other_place, other_short_name = split_name(other.removeprefix(PYTHON))
+    if place and other_place and Path(place).stem != Path(other_place).stem:
+        return False
+    return short_name == other_short_name

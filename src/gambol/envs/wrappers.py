@@ -15,11 +15,13 @@ from gambol.spaces.tree import assemble, leaf_name, leaves, map_leaves, pick
 
 
 class Pixels(gymnasium.ObservationWrapper):
-    """Observes the rendered frame alone, as uint8 (size, size, 3)."""
+    """Observes the rendered frame alone, as uint8 (size, size, 3). `name` is the env's name in errors."""
 
     def __init__(self, env: gymnasium.Env, size: int, name: str) -> None:
         super().__init__(env)
-        self.observation_space, self._size, self._name = spaces.Box(0, 255, (size, size, 3), np.uint8), size, name
+        self.observation_space = spaces.Box(low=0, high=255, shape=(size, size, 3), dtype=np.uint8)
+        self._size = size
+        self._name = name
 
     def observation(self, observation: Any) -> np.ndarray:
         return resize(render_frame(self.env, self._name), self._size, self._size)
@@ -33,30 +35,35 @@ class StackFrames(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, count: int) -> None:
         super().__init__(env)
-        self._layout, self._count = ObservationLayout(env.observation_space), count
-        self.observation_space = map_leaves(env.observation_space, self._stacked)
+        self._layout = ObservationLayout(env.observation_space)
+        self._count = count
         self._stack: Observations = {}
+        self.observation_space = map_leaves(env.observation_space, self._stacked_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._stack = self._layout.stack([observation] * self._count)
-        return self._nested(observation), info
+        return self._stacked_observation(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         newest = self._layout.stack([observation])
         self._stack = {name: np.concatenate([older[1:], newest[name]]) for name, older in self._stack.items()}
-        return self._nested(observation), reward, terminated, truncated, info
+        return self._stacked_observation(observation), reward, terminated, truncated, info
 
-    def _nested(self, observation: Any) -> Any:
+    def _stacked_observation(self, newest: Any) -> Any:
+        """Nest the stacks as the env nests its observation. Text has no stack, and comes from the newest one."""
         space = self._layout.space
-        parts = (self._stack.get(leaf_name("observation", path), pick(observation, path)) for path, _ in leaves(space))
+        parts = (self._stack.get(leaf_name("observation", path), pick(newest, path)) for path, _ in leaves(space))
         return assemble(space, parts)
 
-    def _stacked(self, space: Space) -> Space:
+    def _stacked_space(self, space: Space) -> Space:
+        if is_text(space):
+            return space
         if isinstance(space, spaces.MultiDiscrete):
-            counts, starts = (np.stack([numbers] * self._count) for numbers in (space.nvec, space.start))
-            return spaces.MultiDiscrete(counts, space.dtype.type, start=starts)
+            counts = np.stack([space.nvec] * self._count)
+            starts = np.stack([space.start] * self._count)
+            return spaces.MultiDiscrete(counts, dtype=space.dtype.type, start=starts)
         if isinstance(space, spaces.MultiBinary):
             return spaces.MultiBinary((self._count, *space.shape))
-        return space if is_text(space) else batch_space(space, self._count)
+        return batch_space(space, self._count)
