@@ -10,7 +10,7 @@ _VALUES_PER_TRANSFORM = 2**18
 
 
 def power_spectrum(beta: float, length: int) -> np.ndarray:
-    """Power at the frequencies of a real FFT, scaled so that its inverse FFT is an autocovariance that starts at 1.
+    """Return the power at the frequencies of a real FFT, scaled so that the noise has a variance of 1.
 
     The constant term has the power of the lowest frequency.
     """
@@ -26,13 +26,13 @@ class ColoredNoise(ChunkedNoise):
         self._length = length
         self._gain = np.sqrt(power_spectrum(beta, length))
         self._channels = shape[0] * shape[1]
-        # With thousands of envs a block outgrows memory: keep a stretch, and make the block again for the next.
-        self._stretch = min(length, max(CHUNK_STEPS, _KEPT_VALUES // self._channels))
+        # With thousands of envs a block outgrows memory. Then one chunk is kept, and the block is made again for each.
+        self._chunk_steps = min(length, max(CHUNK_STEPS, _KEPT_VALUES // self._channels))
 
     def _chunk_around(self, step: int) -> tuple[int, np.ndarray]:
         block, offset = divmod(step, self._length)
-        first = offset - offset % self._stretch
-        steps = min(self._stretch, self._length - first)
+        first = offset - offset % self._chunk_steps
+        steps = min(self._chunk_steps, self._length - first)
         generator = self._generator(block)
         chunk = np.empty((steps, self._channels), np.float32)
         group = max(1, _VALUES_PER_TRANSFORM // self._length)

@@ -11,34 +11,45 @@ from gambol.explore.specs import Entry, Number, parse_spec
 
 Kernel = str | Callable[..., object]
 
+_DEFAULT_SIG = 1.414
+_START_TIME = 1e-8  # A random walk that starts at exactly 0 has a singular covariance.
+
 
 def squared_exponential(s: np.ndarray, t: np.ndarray, sig: float, rate: float) -> np.ndarray:
-    """sig² · exp(−l·(s − t)²/2). The rate l multiplies, so a smaller one is smoother."""
+    """Return sig² · exp(−l·(s − t)²/2). The rate l multiplies, so a smaller one is smoother."""
     return sig**2 * np.exp(-rate * (s - t) ** 2 / 2)
 
 
+def radial_basis(s: np.ndarray, t: np.ndarray, rate: float) -> np.ndarray:
+    """Return the squared exponential with its default sig."""
+    return squared_exponential(s, t, _DEFAULT_SIG, rate)
+
+
 def brownian(s: np.ndarray, t: np.ndarray, step_variance: float) -> np.ndarray:
-    return step_variance * (np.minimum(s, t) + 1e-8)
+    """Return a random walk's covariance, f · min(s, t)."""
+    return step_variance * (np.minimum(s, t) + _START_TIME)
 
 
 def pink(s: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """The autocovariance of PINK noise. It is the transform of a positive spectrum, so it is positive definite."""
-    return np.fft.irfft(power_spectrum(1.0, BLOCK_LENGTH))[np.abs(s - t).astype(np.int64)]
+    """Return the autocovariance of PINK noise. As the transform of a positive spectrum, it is positive definite."""
+    by_lag = np.fft.irfft(power_spectrum(beta=1.0, length=BLOCK_LENGTH))
+    return by_lag[np.abs(s - t).astype(np.int64)]
 
 
 _POSITIVE = real(0, 1e6, above=True)
-_SIG = 1.414
+_SIG_NUMBER = Number("sig", _DEFAULT_SIG, _POSITIVE)
+_RATE_NUMBER = Number("l", 1, _POSITIVE)
 
 KERNELS: dict[str, Entry] = {
-    "SE": Entry(squared_exponential, (Number("sig", _SIG, _POSITIVE), Number("l", 1, _POSITIVE))),
-    "RBF": Entry(lambda s, t, rate: squared_exponential(s, t, _SIG, rate), (Number("l", 1, _POSITIVE),)),
+    "SE": Entry(squared_exponential, (_SIG_NUMBER, _RATE_NUMBER)),
+    "RBF": Entry(radial_basis, (_RATE_NUMBER,)),
     "BROWN": Entry(brownian, (Number("f", 0.02, _POSITIVE),)),
     "PINK": Entry(pink),
 }
 
 
 def covariance(kernel: Kernel, size: int) -> np.ndarray:
-    """The float64 covariance of times 0 … size − 1. A user's function is called with two numbers at a time."""
+    """Return the float64 covariance of times 0 … size − 1. A user's function is called with two numbers at a time."""
     s, t = np.indices((size, size), dtype=np.float64)
     if isinstance(kernel, str):
         function, numbers = parse_spec(kernel, KERNELS, "prior kernel")

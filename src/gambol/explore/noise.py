@@ -28,13 +28,15 @@ class Noise:
         self._step = 0
 
     def sample(self, features: Tensor | None = None) -> Tensor:
-        """The next step, as a float32 tensor (envs, dims). Only SDE reads `features`, (envs, width)."""
-        array = features.detach().float().cpu().numpy() if features is not None and self.needs_features else None
+        """Return the next step, as a float32 tensor (envs, dims). Only SDE reads `features`, (envs, width)."""
+        array = None
+        if features is not None and self.needs_features:
+            array = features.detach().float().cpu().numpy()
         eps = torch.from_numpy(self.sample_array(array).copy())
         return eps if features is None else eps.to(features.device)
 
     def sample_array(self, features: np.ndarray | None = None) -> np.ndarray:
-        """As `sample`, for numpy. The result may be a view of the noise's memory: do not write to it."""
+        """Do as `sample`, in numpy. The result may be a view of the noise's memory, so do not write to it."""
         eps = self._draw(features)
         self._step += 1
         return eps
@@ -46,12 +48,15 @@ class Noise:
         return {"key": self._key, "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._key, self._step = int(state["key"]), int(state["step"])
+        self._key = int(state["key"])
+        self._step = int(state["step"])
 
     def _draw(self, features: np.ndarray | None) -> np.ndarray:
+        """Return the values (envs, dims) of the current step."""
         raise NotImplementedError
 
     def _generator(self, *counters: int) -> np.random.Generator:
+        """Return a generator that depends only on the noise's key and the `counters`."""
         return np.random.default_rng([self._key, *counters])
 
 
@@ -71,14 +76,17 @@ class ChunkedNoise(Noise):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._chunk, self._chunk_start = self._chunk[:0], 0
+        self._chunk = self._chunk[:0]
+        self._chunk_start = 0
 
     def _chunk_around(self, step: int) -> tuple[int, np.ndarray]:
-        """The first step of the chunk that holds `step`, and its values (steps, envs, dims)."""
+        """Return the first step of the chunk that holds `step`, and its values (steps, envs, dims)."""
         raise NotImplementedError
 
 
 class WhiteNoise(ChunkedNoise):
+    """Values that are independent from step to step."""
+
     def _chunk_around(self, step: int) -> tuple[int, np.ndarray]:
         start = step - step % CHUNK_STEPS
         return start, self._generator(start).standard_normal((CHUNK_STEPS, *self.shape), np.float32)
@@ -92,8 +100,9 @@ class StateDependentNoise(Noise):
 
     def __init__(self, shape: Shape, seed: int | None, width: int, period: int) -> None:
         super().__init__(shape, seed)
-        self._width, self._period = width, period
-        self._drawn_for: tuple[int, int] | None = None
+        self._width = width
+        self._period = period
+        self._drawn_for: tuple[int, int] | None = None  # the key and the period that W belongs to
         self._inputs = np.zeros((shape[0], 1, width + 1), np.float32)
         self._inputs[..., -1] = self._BIAS
 
@@ -102,10 +111,12 @@ class StateDependentNoise(Noise):
         if features is None or features.ndim != 2 or len(features) != envs:
             got = "none" if features is None else f"shape {features.shape}"
             raise InputError(f"SDE noise needs the policy's features, of shape ({envs}, width); got {got}")
-        if self._drawn_for != (wanted := (self._key, self._step // self._period)):
-            self._drawn_for = wanted
-            self._map = self._generator(wanted[1]).standard_normal((envs, self._width + 1, dims), np.float32)
-        inputs, used = self._inputs, min(self._width, features.shape[1])
+        period = self._step // self._period
+        if self._drawn_for != (self._key, period):
+            self._drawn_for = (self._key, period)
+            self._weights = self._generator(period).standard_normal((envs, self._width + 1, dims), np.float32)
+        inputs = self._inputs
+        used = min(self._width, features.shape[1])
         inputs[:, 0, :used] = features[:, :used]
         inputs[:, 0, used:-1] = 0
-        return (inputs @ self._map)[:, 0] / np.sqrt(np.vecdot(inputs, inputs))
+        return (inputs @ self._weights)[:, 0] / np.sqrt(np.vecdot(inputs, inputs))

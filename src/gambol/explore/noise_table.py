@@ -14,23 +14,27 @@ from gambol.config.values import real, whole
 from gambol.errors import InputError, log
 from gambol.explore.colored import BLOCK_LENGTH, ColoredNoise
 from gambol.explore.noise import Noise, Shape, StateDependentNoise, WhiteNoise
-from gambol.explore.perlin import PerlinNoise, RayleighPerlinNoise
+from gambol.explore.perlin import Octave, PerlinNoise, RayleighPerlinNoise
 from gambol.explore.specs import Entry, Number, parse_spec
 
 MAX_CHANNELS = 2**20
 
 
-def _perlin(shape: Shape, seed: int | None, scale: float, octave: float, shared: bool = False) -> Noise:
-    return PerlinNoise(shape, seed, [(scale * octave, 1.0)], shared=shared)
+def _perlin(shape: Shape, seed: int | None, scale: float, octave: float, *, shared: bool = False) -> Noise:
+    return PerlinNoise(shape, seed, [Octave(speed=scale * octave, weight=1.0)], shared=shared)
 
 
 def _harmonic(shape: Shape, seed: int | None, scale: float, octaves: float) -> Noise:
-    weighted = [(scale * k, min(1.0, octaves - k + 1) / k) for k in range(1, math.ceil(octaves) + 1)]
-    return PerlinNoise(shape, seed, weighted)
+    """Weight octave k by 1/k. A fractional count takes that part of the last."""
+    harmonics = []
+    for k in range(1, math.ceil(octaves) + 1):
+        share = min(1.0, octaves - k + 1)
+        harmonics.append(Octave(speed=scale * k, weight=share / k))
+    return PerlinNoise(shape, seed, harmonics)
 
 
 def _dirty(shape: Shape, seed: int | None, scale: float, white_share: float) -> Noise:
-    return PerlinNoise(shape, seed, [(scale, 1 - white_share)], white_weight=white_share)
+    return PerlinNoise(shape, seed, [Octave(speed=scale, weight=1 - white_share)], white_weight=white_share)
 
 
 _SCALE = Number("scale", 0.1, real(0, 4, above=True))
@@ -68,21 +72,22 @@ def make_noise(spec: Any, shape: Sequence[int], seed: int | None = None) -> Nois
     if not hasattr(source, "sample"):
         raise InputError(f"a noise is a name, an object with a sample method, or a factory of one; got {source!r}")
     if not isinstance(source, Noise):
-        return _ForeignNoise((envs, dims), source)
+        return _CustomNoise((envs, dims), source)
     if source.shape != (envs, dims):
         raise InputError(f"the noise has shape {source.shape}, but (envs, dims) is {(envs, dims)}")
     return source
 
 
 def is_factory(spec: Any) -> bool:
+    """Say whether `spec` makes noises, and is not itself one."""
     return isinstance(spec, type) or (callable(spec) and not hasattr(spec, "sample"))
 
 
-class _ForeignNoise(Noise):
-    """Any object with `sample()` or `sample(features)`. Its `reset` and state methods are used if it has them."""
+class _CustomNoise(Noise):
+    """Adapts any object with `sample()` or `sample(features)`. Its `reset` and state methods are used if present."""
 
     def __init__(self, shape: Shape, source: Any) -> None:
-        super().__init__(shape, 0)
+        super().__init__(shape, seed=0)
         self._source = source
         if hasattr(source, "reset") and not inspect.signature(source.reset).parameters:
             raise InputError("a noise's reset must take the mask of the envs whose episodes begin")
@@ -90,7 +95,9 @@ class _ForeignNoise(Noise):
 
     def _draw(self, features: np.ndarray | None) -> np.ndarray:
         drawn = self._source.sample(torch.tensor(features)) if self.needs_features else self._source.sample()
-        eps = np.array(drawn.detach().cpu().numpy() if torch.is_tensor(drawn) else drawn, np.float32, order="C")
+        if torch.is_tensor(drawn):
+            drawn = drawn.detach().cpu().numpy()
+        eps = np.array(drawn, np.float32, order="C")
         if eps.shape != self.shape:
             raise InputError(f"the noise gave shape {eps.shape}, but (envs, dims) is {self.shape}")
         if not np.isfinite(eps).all():

@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gambol.explore.noise import CHUNK_STEPS, ChunkedNoise, Shape
 
 
+class Octave(NamedTuple):
+    """One term of a Perlin noise. `speed` is in lattice cells per step."""
+
+    speed: float
+    weight: float
+
+
 def _mix(keys: np.ndarray, counters: Any) -> np.ndarray:
-    """SplitMix64: 64 random bits for each key and counter, so that no lattice is stored and none repeats."""
+    """Hash each key and counter to 64 random bits by SplitMix64, so that no lattice is stored and none repeats."""
     bits = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -18,28 +25,34 @@ def _mix(keys: np.ndarray, counters: Any) -> np.ndarray:
 
 
 def _rayleigh(bits: np.ndarray) -> np.ndarray:
+    """Turn the upper 32 bits into a Rayleigh(1) variable."""
     return np.sqrt(-2 * np.log(((bits >> np.uint64(32)) + 0.5) / 2**32))
 
 
 def _normal(bits: np.ndarray) -> np.ndarray:
+    """Turn 64 bits into a standard normal variable, by the Box–Muller transform."""
     angle = (bits & np.uint64(2**32 - 1)).astype(np.float32) * np.float32(2 * math.pi / 2**32)
     return _rayleigh(bits).astype(np.float32) * np.cos(angle)
 
 
 def gradient_noise(keys: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """Unit-variance noise for (channels,) keys at rising lattice positions (steps, channels or 1).
+    """Return unit-variance noise for (channels,) keys at rising lattice positions (steps, channels or 1).
 
     One stream is 0 at each lattice point, so its variance pulses. Two streams half a cell apart never vanish
     together, and with Gaussian gradients their sum is Gaussian with a known variance.
     """
-    total = variance = np.float32(0)
+    total = np.float32(0)
+    variance = np.float32(0)
     for stream in (0, 1):
         cell, phase = np.divmod(position + stream / 2, 1)
-        cell, phase = cell.astype(np.int64), phase.astype(np.float32)
+        cell = cell.astype(np.int64)
+        phase = phase.astype(np.float32)
         lattice = cell[0] + np.arange((cell[-1] - cell[0]).max() + 2)[:, None]
         gradients = _normal(_mix(keys, 2 * lattice + stream))
-        fade = phase * phase * phase * (phase * (6 * phase - 15) + 10)
-        for corner, weight in ((0, (1 - fade) * phase), (1, fade * (phase - 1))):
+        fade = phase * phase * phase * (phase * (6 * phase - 15) + 10)  # Perlin's quintic smoothstep
+        left_weight = (1 - fade) * phase
+        right_weight = fade * (phase - 1)
+        for corner, weight in enumerate((left_weight, right_weight)):
             rows = cell - cell[0] + corner
             nearby = gradients[rows[:, 0]] if rows.shape[1] == 1 else np.take_along_axis(gradients, rows, axis=0)
             total = total + weight * nearby
@@ -48,20 +61,22 @@ def gradient_noise(keys: np.ndarray, position: np.ndarray) -> np.ndarray:
 
 
 class PerlinNoise(ChunkedNoise):
-    """A weighted sum of octaves, each a (cells per step, weight) pair, and of white noise, with unit variance."""
+    """A weighted sum of octaves and of white noise, with unit variance. If `shared`, all envs get the same values."""
 
     def __init__(
         self,
         shape: Shape,
         seed: int | None,
-        octaves: Sequence[tuple[float, float]],
+        octaves: Sequence[Octave],
+        *,
         white_weight: float = 0.0,
         shared: bool = False,
     ) -> None:
         super().__init__(shape, seed)
-        self._octaves, self._white_weight = octaves, white_weight
+        self._octaves = octaves
+        self._white_weight = white_weight
         self._channels = shape[1] if shared else shape[0] * shape[1]
-        self._norm = math.hypot(white_weight, *(weight for _, weight in octaves))
+        self._norm = math.hypot(white_weight, *(octave.weight for octave in octaves))
 
     def _chunk_around(self, step: int) -> tuple[int, np.ndarray]:
         start = step - step % CHUNK_STEPS
@@ -102,9 +117,10 @@ class RayleighPerlinNoise(ChunkedNoise):
         return step, self._values(np.arange(self.shape[0]), step, step + CHUNK_STEPS)
 
     def _values(self, envs: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Return the values (stop − start, envs, dims) of some envs, in their current episodes."""
         dims = self.shape[1]
-        channels = _mix(np.array([self._key], np.uint64), envs[:, None] * dims + np.arange(dims))
-        episodes = _mix(channels, self._episodes[envs, None]).ravel()
-        speeds = self._sigma * _rayleigh(_mix(episodes, 0))
-        values = gradient_noise(_mix(episodes, 1), np.arange(start, stop)[:, None] * speeds)
+        channel_keys = _mix(np.array([self._key], np.uint64), envs[:, None] * dims + np.arange(dims))
+        episode_keys = _mix(channel_keys, self._episodes[envs, None]).ravel()
+        speeds = self._sigma * _rayleigh(_mix(episode_keys, 0))
+        values = gradient_noise(_mix(episode_keys, 1), np.arange(start, stop)[:, None] * speeds)
         return values.reshape(stop - start, len(envs), dims)

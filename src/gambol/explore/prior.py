@@ -13,6 +13,8 @@ from gambol.explore.gaussian import fuse
 from gambol.explore.kernels import Kernel, covariance
 
 MAX_WEIGHT_SUM = 10.0
+_MIN_VARIANCE_SHARE = 1e-9  # of the kernel's own variance; any less is rounding error
+_NEGLIGIBLE_WEIGHT = 1e-20  # Far weights underflow in float32, and subnormal numbers are slow to multiply.
 
 
 class Prior:
@@ -29,47 +31,59 @@ class Prior:
         self.window: int = parse_value(OPTIONS["window"].parse, window, "window")
         self.cond_noise: float = parse_value(OPTIONS["cond_noise"].parse, cond_noise, "cond_noise")
         matrix = covariance(kernel, self.window + 1)
-        past, towards_now = matrix[:-1, :-1] + self.cond_noise**2 * np.eye(self.window), matrix[:-1, -1]
+        past = matrix[:-1, :-1] + self.cond_noise**2 * np.eye(self.window)
+        towards_now = matrix[:-1, -1]
+        now = matrix[-1, -1]
         try:
             weights = np.linalg.solve(past, towards_now)
         except np.linalg.LinAlgError:
             weights = np.full(self.window, np.inf)
+
         name = kernel if isinstance(kernel, str) else getattr(kernel, "__name__", "kernel")
         cure = f"Raise cond_noise (--cond-noise, now {self.cond_noise:g}); 0.3 is a good start."
-        if not (total := np.abs(weights).sum()) <= MAX_WEIGHT_SUM:
+        weight_sum = np.abs(weights).sum()
+        if not weight_sum <= MAX_WEIGHT_SUM:
             raise InputError(
-                f"the prior {name} would extrapolate wildly: its weights' absolute sum is {total:.3g}, "
+                f"the prior {name} would extrapolate wildly: its weights' absolute sum is {weight_sum:.3g}, "
                 f"and the limit is {MAX_WEIGHT_SUM:g}. {cure}"
             )
-        self.variance = float(matrix[-1, -1] - weights @ towards_now)
-        if not self.variance > 1e-9 * abs(matrix[-1, -1]):
+        self.variance = float(now - weights @ towards_now)
+        if not self.variance > _MIN_VARIANCE_SHARE * abs(now):
             raise InputError(f"the prior {name} leaves the next action a variance of {self.variance:.3g}. {cure}")
-        # Far weights of a smooth kernel underflow in float32, and subnormal numbers are slow to multiply.
-        self.weights = torch.from_numpy(np.where(np.abs(weights) < 1e-20, 0.0, weights))
+        self.weights = torch.from_numpy(np.where(np.abs(weights) < _NEGLIGIBLE_WEIGHT, 0.0, weights))
 
     def predict(self, history: Tensor) -> Tensor:
-        """The prior's mean (envs, dims), from a history (envs, steps, dims) of any length, oldest first."""
+        """Return the prior's mean (envs, dims), from a history (envs, steps, dims) of any length, oldest first."""
         if history.ndim < 2:
             raise InputError(f"a history is (envs, steps, dims), got shape {tuple(history.shape)}")
-        history = history if history.is_floating_point() else history.float()
-        steps = min(history.shape[-2], self.window)
-        return self.weights[self.window - steps :].to(history) @ history[..., history.shape[-2] - steps :, :]
+        if not history.is_floating_point():
+            history = history.float()
+        length = history.shape[-2]
+        used = min(length, self.window)
+        return self.weights[self.window - used :].to(history) @ history[..., length - used :, :]
 
     def condition(self, history: Tensor, mean: Tensor, std: Any) -> tuple[Tensor, Tensor]:
-        """Turn the policy's Gaussian π into ρ, its product with the prior.
+        """Turn the policy's Gaussian π into ρ, its product with the prior, and return ρ's mean and std.
 
         `mean` is (envs, dims). `std` broadcasts to that, or is a root (envs, dims, dims) of a full covariance.
         """
-        prior_mean = self.predict(history).to(mean)
-        if prior_mean.shape != mean.shape:
-            raise InputError(
-                f"a history (envs, steps, dims) of shape {tuple(history.shape)} does not fit "
-                f"a mean (envs, dims) of shape {tuple(mean.shape)}"
-            )
+        prior_mean = prior_mean_like(mean, self, history)
         return fuse(mean, broadcast_std(mean, std), prior_mean, self.variance)
 
 
+def prior_mean_like(mean: Tensor, prior: Prior, history: Tensor) -> Tensor:
+    """Return the prior's mean in the dtype and on the device of the policy's `mean`, whose shape it must have."""
+    prior_mean = prior.predict(history).to(mean)
+    if prior_mean.shape != mean.shape:
+        raise InputError(
+            f"a history (envs, steps, dims) of shape {tuple(history.shape)} does not fit "
+            f"a mean (envs, dims) of shape {tuple(mean.shape)}"
+        )
+    return prior_mean
+
+
 def broadcast_std(mean: Tensor, std: Any) -> Tensor:
+    """Expand a number or a tensor to the mean's shape, or if it has more axes than the mean, to a covariance root's."""
     std = torch.as_tensor(std, dtype=mean.dtype, device=mean.device)
     shape = (*mean.shape, mean.shape[-1]) if std.ndim > mean.ndim else mean.shape
     try:

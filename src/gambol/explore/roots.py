@@ -5,10 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gambol.explore.devices import off_mps
+
 
 class _MatrixSqrt(torch.autograd.Function):
-    # Autograd through eigh divides by differences of eigenvalues, which are 0 at the first Σ = σ²I.
-    # Solving S·dS + dS·S = dΣ in the eigenbasis divides by their roots' sums instead.
+    """The symmetric root S of Σ, with a gradient of its own.
+
+    Autograd through `eigh` divides by differences of eigenvalues, which are 0 at the initial Σ = σ²I.
+    Solving S·dS + dS·S = dΣ in the eigenbasis divides by the sums of their roots instead.
+    """
 
     @staticmethod
     def forward(ctx: Any, covariance: Tensor) -> Tensor:
@@ -25,12 +30,12 @@ class _MatrixSqrt(torch.autograd.Function):
 
 
 def matrix_sqrt(covariance: Tensor) -> Tensor:
-    """The symmetric S with S·S = Σ, for (..., dims, dims). Its gradient is finite where eigenvalues repeat."""
-    return _MatrixSqrt.apply((covariance + covariance.mT) / 2)
+    """Return the symmetric S with S·S = Σ, for (..., dims, dims). Its gradient is finite where eigenvalues repeat."""
+    symmetric = off_mps((covariance + covariance.mT) / 2)
+    return _MatrixSqrt.apply(symmetric).to(covariance.device)
 
 
 def symmetrize(root: Tensor) -> Tensor:
-    """The symmetric root of the covariance root·rootᵀ."""
-    # Squaring squares the condition number, which float32 cannot spare. Apple's GPUs have no float64.
-    wide = root if root.device.type == "mps" else root.double()
-    return matrix_sqrt(wide @ wide.mT).to(root.dtype)
+    """Return the symmetric root of the covariance root·rootᵀ."""
+    wide = off_mps(root).double()  # Squaring squares the condition number, which is too much for float32.
+    return matrix_sqrt(wide @ wide.mT).to(root.dtype).to(root.device)

@@ -9,12 +9,16 @@ from gambol.errors import InputError, unknown_name
 
 
 class Number(NamedTuple):
+    """One number of a spec: its name in messages, its default, and the parser that checks its range."""
+
     name: str
     default: float
     parse: Parser
 
 
 class Entry(NamedTuple):
+    """What a name stands for: a function that builds the thing, and the numbers that it takes, in order."""
+
     build: Callable[..., Any]
     numbers: tuple[Number, ...] = ()
 
@@ -29,7 +33,8 @@ def parse_spec(spec: str, table: Mapping[str, Entry], kind: str) -> tuple[Callab
         takes = ", ".join(number.name for number in numbers) or "no numbers"
         raise InputError(f"the {kind} {spec!r} has too many numbers: {name} takes {takes}")
     words = [*given, *(number.default for number in numbers[len(given) :])]
-    return build, [
+    parsed = [
         parse_value(number.parse, word, f"the {number.name} of the {kind} {spec!r}")
         for number, word in zip(numbers, words, strict=True)
     ]
+    return build, parsed

@@ -7,25 +7,35 @@ from torch import Tensor, nn
 
 from gambol.nets.mlp import initialize_layer
 
+_LSTM_GATES = 4
+_GRU_GATES = 3
+
 
 class Memory(nn.Module):
-    """The state is (batch, width): the output, followed for an LSTM by the cell. Gates are in torch's order."""
+    """A recurrent layer. Its state is (batch, width): the output, and for an LSTM then the cell.
+
+    The gates are in the order of `nn.LSTM` and `nn.GRU`.
+    """
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
         super().__init__()
-        self.is_lstm, self.size = kind == "lstm", size
-        self.width, gates = (2 * size, 4 * size) if self.is_lstm else (size, 3 * size)
-        self.weight_ih = nn.Parameter(torch.zeros(gates, inputs))
-        self.weight_hh = nn.Parameter(torch.zeros(gates, size))
-        self.bias_ih, self.bias_hh = nn.Parameter(torch.zeros(gates)), nn.Parameter(torch.zeros(gates))
+        self.is_lstm = kind == "lstm"
+        self.size = size
+        self.width = 2 * size if self.is_lstm else size
+        gate_units = size * (_LSTM_GATES if self.is_lstm else _GRU_GATES)
+        self.weight_ih = nn.Parameter(torch.zeros(gate_units, inputs))
+        self.weight_hh = nn.Parameter(torch.zeros(gate_units, size))
+        self.bias_ih = nn.Parameter(torch.zeros(gate_units))
+        self.bias_hh = nn.Parameter(torch.zeros(gate_units))
 
-    def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:
-        for weight, bias in ((self.weight_ih, self.bias_ih), (self.weight_hh, self.bias_hh)):
-            initialize_layer(weight, bias, generator, 1.0 if orthogonal else None)
+    def initialize(self, generator: torch.Generator, *, orthogonal: bool) -> None:
+        gain = 1.0 if orthogonal else None
+        initialize_layer(self.weight_ih, self.bias_ih, generator, orthogonal_gain=gain)
+        initialize_layer(self.weight_hh, self.bias_hh, generator, orthogonal_gain=gain)
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The output and the next state."""
-        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        """Return the output (batch, size) and the next state."""
+        weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
         if not self.is_lstm:
             output = torch.gru_cell(inputs, state, *weights)
             return output, output
@@ -33,20 +43,33 @@ class Memory(nn.Module):
         return output, torch.cat([output, cell], dim=1)
 
     def unroll(self, inputs: Tensor, states: Tensor, starts: Tensor) -> Tensor:
-        """The outputs for sequences that lie end to end in the rows of `inputs`.
+        """Return the outputs for sequences that lie end to end in the rows of `inputs`.
 
         A sequence begins at each row where `starts` is true, from that row of `states`. The sequences are padded
         only here, behind their ends, and no padded step is returned, so none can reach a loss.
         """
-        firsts, sequences = starts.nonzero().squeeze(1), starts.cumsum(0) - 1
-        times = torch.arange(len(inputs), device=inputs.device) - firsts[sequences]
-        length, cells = int(times.max()) + 1, times * len(firsts) + sequences
-        padded = inputs.new_zeros(length * len(firsts), inputs.shape[1]).index_copy(0, cells, inputs)
-        padded, state = padded.view(length, len(firsts), -1), states[firsts][None]
-        # Then: biases, one layer, no dropout, gradients wanted, one direction, time first.
-        rest: Any = [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh], True, 1, 0.0, True, False, False
+        first_rows = starts.nonzero().squeeze(1)
+        count = len(first_rows)
+        sequence_of_row = starts.cumsum(0) - 1
+        time_of_row = torch.arange(len(inputs), device=inputs.device) - first_rows[sequence_of_row]
+        length = int(time_of_row.max()) + 1
+        padded_rows = time_of_row * count + sequence_of_row
+        padded = inputs.new_zeros(length * count, inputs.shape[1]).index_copy(0, padded_rows, inputs)
+        outputs = self._run(padded.view(length, count, -1), states[first_rows][None])
+        return outputs.flatten(0, 1).index_select(0, padded_rows)
+
+    def _run(self, sequences: Tensor, state: Tensor) -> Tensor:
+        """Run torch's fused layer over sequences (time, batch, inputs), from a state (1, batch, width)."""
+        settings: dict[str, Any] = {
+            "params": [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh],
+            "has_biases": True,
+            "num_layers": 1,
+            "dropout": 0.0,
+            "train": True,
+            "bidirectional": False,
+            "batch_first": False,
+        }
         if self.is_lstm:
-            outputs = torch.lstm(padded, [part.contiguous() for part in state.chunk(2, dim=2)], *rest)[0]
-        else:
-            outputs = torch.gru(padded, state, *rest)[0]
-        return outputs.flatten(0, 1).index_select(0, cells)
+            output_and_cell = [part.contiguous() for part in state.chunk(2, dim=2)]
+            return torch.lstm(sequences, output_and_cell, **settings)[0]
+        return torch.gru(sequences, state, **settings)[0]

@@ -19,19 +19,22 @@ from gambol.errors import InputError
 from gambol.explore import Noise, make_noise
 from gambol.explore.noise_table import is_factory
 from gambol.nets.tensors import checked_device, to_arrays, to_tensors
+from gambol.policy.dropped_state import DroppedStateCheck
 from gambol.policy.files import policy_state, rebuild_policy
-from gambol.policy.network import Policy
-from gambol.policy.reminder import StateReminder
+from gambol.policy.network import Policy, State
 from gambol.runs.checkpoint import AGENT, Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
 
 _CARD_FIGURES = ("return_mean", "return_std", "success_rate", "policy_jitter")
+_VIEW_OPTIONS = ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")  # These shape what a policy sees.
+_SEED_LIMIT = 2**31
 
 
 class Agent:
     """What `gambol.train` and `gambol.load` return.
 
     `results` holds the closing figures of the training that made it, and is empty for a loaded agent.
+    `policy`, `config`, `env_name` and `noise_factory` are the parts that gambol's own commands work with.
     """
 
     def __init__(self, policy: Policy, config: Config, env_name: str, steps: int, noise: Any = None) -> None:
@@ -41,7 +44,7 @@ class Agent:
         self.noise_factory = noise
         self.steps = steps
         self.results: dict[str, Any] = {}
-        self._reminder = StateReminder()
+        self._dropped_state = DroppedStateCheck()
         self.seed(config.run.seed)
 
     @property
@@ -59,7 +62,7 @@ class Agent:
 
     def seed(self, seed: int | None) -> None:
         """Restart the noise behind `predict(deterministic=False)`."""
-        self._seeds = np.random.default_rng(seed)  # each change of batch size starts a new stream
+        self._seeds = np.random.default_rng(seed)  # Each change of batch size starts a new noise.
         self._noise: Noise | None = None
 
     def predict(
@@ -77,17 +80,13 @@ class Agent:
         """
         policy = self.policy
         batch = policy.observations.batch_size(observation)
-        layout, envs = policy.observations, batch or 1
+        layout = policy.observations
+        envs = batch or 1
         observations = layout.stack([observation]) if batch is None else layout.from_batch(observation, batch)
-        starts = self._starts(episode_start, envs)
-        tensors = self._state(state, starts, said_start=episode_start is not None)
-        noise = None
-        if not deterministic:
-            if self._noise is None or self._noise.shape[0] != envs:
-                self._noise = self.make_noise(envs, int(self._seeds.integers(2**31)))
-            if starts.any():
-                self._noise.reset(starts)
-            noise = self._noise.sample
+        starts = episode_start_flags(episode_start, envs)
+        tensors = self._checked_state(state, starts)
+        self._dropped_state.update(is_dropped=bool(tensors) and state is None and episode_start is None)
+        noise = None if deterministic else self._running_noise(starts).sample
         with torch.no_grad():
             step = policy.step(to_tensors(observations, policy.device), tensors, noise)
         rows = step.actions.cpu().numpy()
@@ -95,7 +94,7 @@ class Agent:
         return action, to_arrays(step.state) or None
 
     def make_env(self, env: Any = None, *, env_kwargs: Any = None, wrappers: Any = None) -> Any:
-        """The env of training, or `env`, with the wrappers, preprocessing, pixels and frame stack of training."""
+        """Make the env of training, or `env`, with the wrappers, preprocessing, pixels and frame stack of training."""
         kwargs = parse_value(values.keywords, env_kwargs or {}, "env_kwargs")
         return stored_source(self.env_name, self.config.env, env, kwargs, wrappers).make()
 
@@ -113,7 +112,7 @@ class Agent:
         file = Path(parse_value(values.path, path, "path"))
         if file.is_dir() or (file.exists() and file.suffix.lower() != ".onnx"):
             raise InputError(f"{file} is there already, and is no ONNX file; choose another name")
-        view = {name: self.options[name] for name in ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")}
+        view = {name: self.options[name] for name in _VIEW_OPTIONS}
         return {"onnx": str(file)} | export(self.policy, file, {"env": self.env_name, "view": json.dumps(view)})
 
     def with_noise(self, spec: str | None) -> "Agent":
@@ -135,18 +134,17 @@ class Agent:
     _noise_factory = property(lambda self: self.noise_factory)
     _new_noise = make_noise
 
-    @staticmethod
-    def _starts(episode_start: Any, envs: int) -> np.ndarray:
-        flags = np.asarray(False if episode_start is None else episode_start, bool)
-        if flags.shape not in ((), (envs,)):
-            raise InputError(f"episode_start has shape {flags.shape}, but there are {envs} observations")
-        return np.broadcast_to(flags, envs)
+    def _running_noise(self, starts: np.ndarray) -> Noise:
+        """Return the noise of `predict`, which runs on from call to call."""
+        if self._noise is None or self._noise.shape[0] != len(starts):
+            self._noise = self.make_noise(len(starts), seed=int(self._seeds.integers(_SEED_LIMIT)))
+        if starts.any():
+            self._noise.reset(starts)
+        return self._noise
 
-    def _state(
-        self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray, said_start: bool
-    ) -> dict[str, torch.Tensor]:
+    def _checked_state(self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray) -> State:
+        """Copy a user's state into tensors, with zeros for the envs whose episodes begin."""
         fresh = self.policy.initial_state(len(starts))
-        self._reminder.note(bool(fresh) and state is None and not said_start)
         if state is None:
             return fresh
         wanted = {name: tuple(tensor.shape) for name, tensor in fresh.items()}
@@ -158,15 +156,26 @@ class Agent:
         return to_tensors(arrays, self.policy.device)
 
 
+def episode_start_flags(episode_start: Any, envs: int) -> np.ndarray:
+    """Turn the `episode_start` of a `predict`, which is None, one flag or one for each env, into a mask (envs,)."""
+    flags = np.asarray(False if episode_start is None else episode_start, bool)
+    if flags.shape not in ((), (envs,)):
+        raise InputError(f"episode_start has shape {flags.shape}, but there are {envs} observations")
+    return np.broadcast_to(flags, envs)
+
+
 def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu") -> Agent:
+    """Load an agent from a saved policy, or from a checkpoint of a run."""
     return rebuild_agent(*find_checkpoint(path, checkpoint), device)
 
 
 def rebuild_agent(source: Path, stored: Checkpoint, device: str, noise: Any = None) -> Agent:
+    """Make the agent of a checkpoint that was read from `source`. `noise`, a spec or a factory, replaces its own."""
     if stored.header.kind != AGENT:
         raise InputError(f"{source} is a world model, not an agent. See `gambol world --help`.")
     policy = rebuild_policy(stored, source).to(checked_device(device))
     config = config_from_json(stored.header.options, str(source))
     if isinstance(noise, str):
-        config, noise = config.replace(noise=values.spec(noise)), None
+        config = config.replace(noise=values.spec(noise))
+        noise = None
     return Agent(policy, config, stored.header.subject, stored.step, noise)

@@ -16,6 +16,7 @@ from gambol.storage import Tree, digest, expecting_contents
 
 
 def policy_state(policy: Policy) -> Tree:
+    """Return both spaces and the weights, as a checkpoint stores them."""
     return {
         "observation_space": describe(policy.observations.space),
         "action_space": describe(policy.actions.space),
@@ -24,24 +25,29 @@ def policy_state(policy: Policy) -> Tree:
 
 
 def load_weights(policy: Policy, state: Tree) -> None:
+    """Load the weights of what `policy_state` returned."""
     policy.load_state_dict(to_tensors(state["weights"], policy.device))
 
 
 def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
+    """Make the policy that a checkpoint holds. `path` names its file in errors."""
     with expecting_contents(path):
-        config, state = config_from_json(checkpoint.header.options, str(path)), checkpoint.components["policy"]
-        spaces = rebuild(state["observation_space"]), rebuild(state["action_space"])
-        policy = Policy(*spaces, config.net, config.explore, signals=config.value_heads)
+        config = config_from_json(checkpoint.header.options, str(path))
+        state = checkpoint.components["policy"]
+        observation_space = rebuild(state["observation_space"])
+        action_space = rebuild(state["action_space"])
+        policy = Policy(observation_space, action_space, config.net, config.explore, signals=config.value_heads)
         load_weights(policy, state)
     return policy
 
 
 def weights_sha256(policy: Policy) -> str:
-    """Of all that decides an action or a value: weights, observation moments and the prior."""
+    """Digest all that decides an action or a value: the weights, the observations' moments and the prior."""
     return digest(to_arrays(policy.state_dict()))
 
 
 def check_spaces(policy: Policy, observation_space: Space, action_space: Space, env_name: str) -> None:
+    """Refuse an env whose observations the policy cannot read, or whose actions it cannot give."""
     if policy.observations.signature() != ObservationLayout(observation_space).signature():
         raise InputError(f"the policy observes {policy.observations.space}, but {env_name} gives {observation_space}")
     if policy.actions.signature() != ActionLayout(action_space).signature():

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from gambol.config.options import ExploreOptions, NetOptions
 from gambol.config.values import CUSTOM
 from gambol.errors import InputError
-from gambol.explore import Prior, StdHead, choose, gaussian
+from gambol.explore import Gaussian, Prior, StdHead, choose, gaussian
+from gambol.explore.distribution import ConditionedGaussian
 from gambol.explore.kernels import Kernel
-from gambol.explore.roots import symmetrize
 from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
 from gambol.policy.trunk import PolicyInputs, Trunk
@@ -23,23 +23,29 @@ from gambol.spaces.observations import MAX_FEATURES, ObservationLayout
 State = dict[str, Tensor]  # each (envs, ...), and zero at the start of an episode
 MAX_PARAMETERS = 200_000_000
 
+_ACTOR_HEAD_GAIN = 0.01  # The first actions are then nearly pure noise.
+_CRITIC_HEAD_GAIN = 1.0
+
 
 class Step(NamedTuple):
+    """What a policy returns for one step of a batch of envs."""
+
     actions: Tensor  # (envs, width), not yet clipped
     state: State
     prior_mean: Tensor  # (envs, prior_dims), as the actor saw it
 
 
 class Policy(nn.Module):
-    """Two separate MLPs. Both see the observation and the prior's mean, through a trunk if there are images or memory.
+    """An actor and a critic, as two separate MLPs.
 
-    The actor's outputs are the Gaussian's means, then each branch's logits. Weights are zero until `initialize`
-    or `load_state_dict`.
+    Both see the observation and the prior's mean, through a shared trunk if there are images or memory. The actor's
+    outputs are the Gaussian's means, and then each branch's logits. The critic has one output for each reward signal.
+    Weights are zero until `initialize` or `load_state_dict`.
     """
 
     prior_weights: Tensor
     prior_variance: Tensor
-    low: Tensor
+    low: Tensor  # `low` and `high` bound the continuous values of an action row.
     high: Tensor
 
     def __init__(
@@ -53,63 +59,82 @@ class Policy(nn.Module):
         signals: int = 1,
     ) -> None:
         super().__init__()
-        self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
-        self.net, self.explore, self.signals = net, explore, signals
-        dims = self.actions.dims
-        self.prior_dims = dims if explore.prior is not None else 0
+        self.observations = ObservationLayout(observation_space)
+        self.actions = ActionLayout(action_space)
+        self.net = net
+        self.explore = explore
+        self.signals = signals
+        self.prior_dims = self.actions.dims if explore.prior is not None else 0
         self.cameras = [field for field in self.observations.fields if field.image and net.cnn]
         vectors = [field for field in self.observations.fields if not (field.image and net.cnn)]
-        width = sum(field.features for field in vectors) + self.prior_dims
-        if width > MAX_FEATURES + self.prior_dims:
-            raise InputError(f"with --no-cnn an observation has {width:_} features; the limit is {MAX_FEATURES:_}")
-        inputs = width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
+        vector_width = sum(field.features for field in vectors) + self.prior_dims
+        if vector_width > MAX_FEATURES + self.prior_dims:
+            raise InputError(
+                f"with --no-cnn an observation has {vector_width:_} features; the limit is {MAX_FEATURES:_}"
+            )
+        inputs = vector_width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
         self._check_size(inputs)
 
-        self.encoder = VectorEncoder(vectors, net.normalize_obs)
-        self.trunk = Trunk(self.cameras, width, net) if self.cameras or net.memory else None
+        self.encoder = VectorEncoder(vectors, normalize=net.normalize_obs)
+        self.trunk = Trunk(self.cameras, vector_width, net) if self.cameras or net.memory else None
         self.memory_width = self.trunk.memory.width if self.trunk and self.trunk.memory else 0
         self.actor = MLP(inputs, net.hidden, self.actions.outputs, net.activation)
         self.critic = MLP(inputs, net.hidden, signals, net.activation)
         self.std: StdHead | None = None
-        if dims:
-            settings = {name: getattr(explore, name) for name in ("init_std", "min_std", "std_map")}
-            self.std = StdHead(explore.std, net.hidden[-1], dims, **settings)
+        if self.actions.dims:
+            self.std = StdHead(
+                explore.std,
+                features=net.hidden[-1],
+                dims=self.actions.dims,
+                init_std=explore.init_std,
+                min_std=explore.min_std,
+                std_map=explore.std_map,
+            )
         self.register_buffer("low", torch.tensor(self.actions.unit_low), persistent=False)
         self.register_buffer("high", torch.tensor(self.actions.unit_high), persistent=False)
         self._register_prior(kernel)
 
     def _check_size(self, inputs: int) -> None:
-        dims, hidden = self.actions.dims, self.net.hidden
-        spread = dims * (dims + 1) // 2 if self.explore.std.endswith("FULL") else dims
-        count = 2 * sum(a * b for a, b in pairwise([inputs, *hidden])) + hidden[-1] * (self.actions.outputs + spread)
-        count += 4 * inputs * self.net.memory_size if self.net.memory else 0
+        """Refuse networks that are too large, before any memory is spent on them."""
+        dims = self.actions.dims
+        hidden = self.net.hidden
+        std_outputs = dims * (dims + 1) // 2 if self.explore.std.endswith("FULL") else dims
+        hidden_weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise([inputs, *hidden]))
+        head_weights = hidden[-1] * (self.actions.outputs + std_outputs)
+        memory_weights = 4 * inputs * self.net.memory_size if self.net.memory else 0  # An LSTM has four gates.
+        count = 2 * hidden_weights + head_weights + memory_weights
         if count > MAX_PARAMETERS:
             raise InputError(f"the networks would have about {count:_} weights; the limit is {MAX_PARAMETERS:_}")
 
     def _register_prior(self, kernel: Kernel | None) -> None:
-        """The prior is stored with the weights, so that loading needs no kernel, which may be a user's function."""
+        """Store the prior with the weights, so that loading needs no kernel, which may be a user's function."""
         explore = self.explore
-        weights, variance = torch.zeros(explore.window if self.prior_dims else 0), 1.0
         if self.prior_dims and not self.actions.bounded.all():
             name = self.actions.names[int(self.actions.bounded.argmin())]
             raise InputError(
                 f"the prior works on actions scaled to [-1, 1], and {name} has an infinite bound. "
                 "Give the space finite bounds, or use --prior none."
             )
+        weights = torch.zeros(explore.window if self.prior_dims else 0)
+        variance = 1.0
         if explore.prior is not None and (kernel is not None or explore.prior != CUSTOM):
             prior = Prior(kernel or explore.prior, explore.window, explore.cond_noise)
-            weights, variance = prior.weights.float(), prior.variance
+            weights = prior.weights.float()
+            variance = prior.variance
         self.register_buffer("prior_weights", weights)
         self.register_buffer("prior_variance", torch.tensor(variance))
 
     def initialize(self, generator: torch.Generator) -> None:
-        self.actor.initialize(generator, self.net.ortho_init, head_gain=0.01)
-        self.critic.initialize(generator, self.net.ortho_init, head_gain=1.0)
-        with torch.no_grad():  # random first values would drown a weak signal's advantages, and disturb the env's
+        """Draw the first weights."""
+        orthogonal = self.net.ortho_init
+        self.actor.initialize(generator, orthogonal=orthogonal, head_gain=_ACTOR_HEAD_GAIN)
+        self.critic.initialize(generator, orthogonal=orthogonal, head_gain=_CRITIC_HEAD_GAIN)
+        # The values of further signals start at 0. Random ones would drown a weak signal's advantages.
+        with torch.no_grad():
             for parameter in self.critic.dense[-1].parameters():
                 parameter[1:] = 0
         if self.trunk is not None:
-            self.trunk.initialize(generator, self.net.ortho_init)
+            self.trunk.initialize(generator, orthogonal=orthogonal)
 
     @property
     def device(self) -> torch.device:
@@ -117,106 +142,155 @@ class Policy(nn.Module):
 
     @property
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = {"history": (self.explore.window, self.prior_dims), "memory": (self.memory_width,)}
-        return {name: shape for name, shape in shapes.items() if shape[-1]}
+        """The shape of each part of one env's state. A policy without a prior or a memory has none."""
+        shapes: dict[str, tuple[int, ...]] = {}
+        if self.prior_dims:
+            shapes["history"] = (self.explore.window, self.prior_dims)
+        if self.memory_width:
+            shapes["memory"] = (self.memory_width,)
+        return shapes
 
     def initial_state(self, envs: int) -> State:
         return {name: self.low.new_zeros(envs, *shape) for name, shape in self.state_shapes.items()}
 
     def prior_mean(self, state: State, envs: int) -> Tensor:
+        """Return the action that the prior expects next, (envs, prior_dims)."""
         return self.prior_weights @ state["history"] if self.prior_dims else self.low.new_empty(envs, 0)
 
     def inputs(self, features: Tensor, prior_mean: Tensor) -> Tensor:
-        """What the trunk reads beside images, or without one both networks, from the encoder's raw features."""
+        """Standardise the encoder's raw features, and append the prior's mean."""
         features = self.encoder.standardize(features)
         return torch.cat([features, prior_mean], dim=1) if self.prior_dims else features
 
     def features(self, inputs: Tensor | PolicyInputs) -> Tensor:
-        """What both networks read. The prior's mean comes last."""
+        """Return what actor and critic read: the trunk's output, or else the inputs. The prior's mean comes last."""
         if isinstance(inputs, Tensor):
             return inputs
         assert self.trunk is not None
         return self.trunk.forward(inputs)
 
     def update_moments(self, raw: Tensor, images: Mapping[str, Tensor]) -> None:
+        """Take the encoder's raw features and the cameras' images into their running moments."""
         self.encoder.update(raw)
-        for encoder in self.trunk.encoders if self.trunk else ():
-            encoder.update(images[encoder.field.name])
+        if self.trunk is not None:
+            for encoder in self.trunk.encoders:
+                encoder.update(images[encoder.field.name])
 
     def values(self, inputs: Tensor) -> Tensor:
-        """(batch, signals)"""
-        return self.critic.forward(inputs)[1]
+        """Return the critic's values, (batch, signals)."""
+        _, values = self.critic.forward(inputs)
+        return values
 
     def step(
         self, observations: Mapping[str, Tensor], state: State, noise: Callable[[Tensor], Tensor] | None = None
     ) -> Step:
-        """Act. `noise` maps the actor's features to ε (envs, outputs); without it the action is the mode."""
+        """Act. `noise` maps the actor's last hidden layer to ε (envs, outputs). Without it, the action is the mode."""
         raw = self.encoder.flatten(observations)
-        prior_mean = self.prior_mean(state, raw.shape[0])
+        prior_mean = self.prior_mean(state, envs=raw.shape[0])
         inputs = self.inputs(raw, prior_mean)
         if self.trunk is not None:
-            inputs, memory = self.trunk.step(inputs, observations, state.get("memory", raw))
-            state = state | {"memory": memory} if self.memory_width else state
-        features, outputs = self.actor.forward(inputs)
-        eps = None if noise is None else noise(features)
-        dims, parts = self.actions.dims, []
-        if self.std is not None:
-            action = outputs[:, :dims]
-            if eps is None and self.prior_dims:
-                action = gaussian.fused_mean(action, self.std.forward(features), prior_mean, self.prior_variance)
-            elif eps is not None:
-                action, std = self.rho(action, self.std.forward(features), prior_mean)
-                std = symmetrize(std) if self.explore.msqrt_induces_full else std
-                action = action + gaussian.color(std, eps[:, :dims])
-            parts.append(action)
-            if self.prior_dims:
-                sent = action.clamp(self.low, self.high)
-                state = state | {"history": torch.cat([state["history"][:, 1:], sent[:, None]], dim=1)}
-        start = dims
-        for count in self.actions.branches:
-            logits = outputs[:, start : start + count]
-            chosen = logits.argmax(-1) if eps is None else choose(logits, eps[:, start : start + count])
-            parts.append(chosen[:, None].float())
-            start += count
-        return Step(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), state, prior_mean)
+            inputs, memory = self.trunk.step(inputs, observations, state.get("memory"))
+            if memory is not None:
+                state = state | {"memory": memory}
+        hidden, outputs = self.actor.forward(inputs)
+        eps = None if noise is None else noise(hidden)
 
-    def rho(self, mean: Tensor, std: Tensor, prior_mean: Tensor) -> tuple[Tensor, Tensor]:
-        """The Gaussian that actions come from: π times the prior, widened by f_sigma."""
-        if self.prior_dims:
-            mean, std = gaussian.fuse(mean, std, prior_mean, self.prior_variance)
-        return mean, std if self.explore.f_sigma == 1 else std * self.explore.f_sigma
+        parts = []
+        if self.std is not None:
+            continuous = self._continuous_action(hidden, outputs, prior_mean, eps)
+            parts.append(continuous)
+            if self.prior_dims:
+                state = state | {"history": self._next_history(state["history"], continuous)}
+        if self.actions.branches:
+            parts += self._discrete_actions(outputs, eps)
+        actions = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return Step(actions, state, prior_mean)
+
+    def _continuous_action(self, hidden: Tensor, outputs: Tensor, prior_mean: Tensor, eps: Tensor | None) -> Tensor:
+        """Sample from ρ with ε, or without ε return ρ's mean. The result is (envs, dims)."""
+        dims = self.actions.dims
+        if eps is None and not self.prior_dims:
+            return outputs[:, :dims]
+        pi = self._pi(hidden, outputs)
+        if eps is None:
+            return gaussian.fused_mean(pi.mean, pi.std, prior_mean, self.prior_variance)
+        return self._rho(pi, prior_mean, symmetric_root=self.explore.msqrt_induces_full).sample(eps[:, :dims])
+
+    def _discrete_actions(self, outputs: Tensor, eps: Tensor | None) -> list[Tensor]:
+        """Return each branch's choice as a float column (envs, 1). Without ε it is the most likely one."""
+        choices = []
+        for columns in self.actions.logit_columns:
+            logits = outputs[:, columns]
+            chosen = logits.argmax(-1) if eps is None else choose(logits, eps[:, columns])
+            choices.append(chosen[:, None].float())
+        return choices
+
+    def _next_history(self, history: Tensor, action: Tensor) -> Tensor:
+        """Drop the oldest action, and append this one as the env gets it."""
+        clipped = action.clamp(self.low, self.high)
+        return torch.cat([history[:, 1:], clipped[:, None]], dim=1)
+
+    def _pi(self, hidden: Tensor, outputs: Tensor) -> Gaussian:
+        """Return the actor's own Gaussian."""
+        assert self.std is not None
+        mean = outputs[:, : self.actions.dims] if self.actions.branches else outputs
+        return Gaussian(mean, self.std.forward(hidden))
+
+    def _rho(self, pi: Gaussian, prior_mean: Tensor, *, symmetric_root: bool = False) -> Gaussian:
+        """Return the Gaussian that actions come from: π times the prior, widened by f_sigma.
+
+        The choice of root changes which action an ε gives, but no density, so only sampling asks for the symmetric one.
+        """
+        f_sigma = self.explore.f_sigma
+        if not self.prior_dims:
+            return ConditionedGaussian(pi, f_sigma=f_sigma, symmetric_root=symmetric_root).rho
+        return ConditionedGaussian(
+            pi, prior_mean, self.prior_variance, f_sigma=f_sigma, symmetric_root=symmetric_root
+        ).rho
+
+    def _prior_mean_in(self, inputs: Tensor) -> Tensor:
+        return inputs[:, inputs.shape[1] - self.prior_dims :]
 
     def log_prob_and_entropy(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Of ρ, or of π if that is the `ratio`; each (batch,)."""
-        features, outputs = self.actor.forward(inputs)
-        dims, branches, terms = self.actions.dims, self.actions.branches, []
+        """Return the log-probability of the actions and the entropy, each (batch,).
+
+        Both are ρ's, or π's if that is the `ratio` option. `inputs` are what `features` returns.
+        """
+        hidden, outputs = self.actor.forward(inputs)
+        dims = self.actions.dims
+        terms = []
         if self.std is not None:
-            mean, std = outputs[:, :dims] if branches else outputs, self.std.forward(features)
+            distribution = self._pi(hidden, outputs)
             if self.explore.ratio == "rho" or not self.prior_dims:
-                mean, std = self.rho(mean, std, inputs[:, inputs.shape[1] - self.prior_dims :])
-            terms.append(gaussian.log_prob_and_entropy(mean, std, actions[:, :dims]))
-        start = dims
-        for column, count in enumerate(branches, dims):
-            log_probs = (outputs if count == outputs.shape[1] else outputs[:, start : start + count]).log_softmax(-1)
-            chosen = log_probs.gather(1, actions[:, column : column + 1].long()).squeeze(1)
-            terms.append((chosen, -(log_probs.exp() * log_probs).sum(-1)))
-            start += count
+                distribution = self._rho(distribution, self._prior_mean_in(inputs))
+            terms.append(gaussian.log_prob_and_entropy(distribution.mean, distribution.std, actions[:, :dims]))
+        for branch, columns in enumerate(self.actions.logit_columns):
+            logits = outputs if self.actions.width == 1 else outputs[:, columns]  # A needless slice slows the gradient.
+            terms.append(_categorical_log_prob_and_entropy(logits, actions[:, dims + branch]))
         log_prob, entropy = terms[0]
-        for more_log_prob, more_entropy in terms[1:]:
-            log_prob, entropy = log_prob + more_log_prob, entropy + more_entropy
+        for branch_log_prob, branch_entropy in terms[1:]:
+            log_prob = log_prob + branch_log_prob
+            entropy = entropy + branch_entropy
         return log_prob, entropy
 
     def moments(self, rows: Tensor | PolicyInputs) -> dict[str, float]:
-        """The average size of π's mean and σ, and with a prior of ρ's, for the logs."""
+        """Return the average size of π's mean and σ, and with a prior of ρ's too, for the logs."""
         if self.std is None:
             return {}
         inputs = self.features(rows)
-        features, outputs = self.actor.forward(inputs)
-        named = {"": (outputs[:, : self.actions.dims], self.std.forward(features))}
+        pi = self._pi(*self.actor.forward(inputs))
+        by_prefix = {"": pi}
         if self.prior_dims:
-            named["rho_"] = self.rho(*named[""], inputs[:, inputs.shape[1] - self.prior_dims :])
+            by_prefix["rho_"] = self._rho(pi, self._prior_mean_in(inputs))
         moments = {}
-        for prefix, (mean, std) in named.items():
+        for prefix, (mean, std) in by_prefix.items():
             moments[f"train/{prefix}mean_abs"] = mean.abs().mean().item()
             moments[f"train/{prefix}std"] = gaussian.marginal_std(mean, std).mean().item()
         return moments
+
+
+def _categorical_log_prob_and_entropy(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    """Take logits (batch, count) and the chosen indices (batch,), and return two tensors (batch,)."""
+    log_probs = logits.log_softmax(-1)
+    chosen = log_probs.gather(1, choices[:, None].long()).squeeze(1)
+    return chosen, -(log_probs.exp() * log_probs).sum(-1)

@@ -14,7 +14,7 @@ from gambol.spaces.observations import Field
 
 @dataclass(frozen=True)
 class PolicyInputs:
-    """Rows for a policy with a trunk. It is indexed and split like the plain tensor that other policies read."""
+    """A batch of steps for a policy with a trunk. It is indexed and split like the plain tensor that other policies read."""
 
     vectors: Tensor  # standardised, with the prior's mean last
     images: Mapping[str, Tensor]  # as stored
@@ -33,40 +33,47 @@ class PolicyInputs:
 
 
 class Trunk(nn.Module):
-    """Its features are the memory's output, each camera's encoding, and then the vector as it came."""
+    """The layers in front of both actor and critic.
+
+    Its features are the memory's output, each camera's encoding, and then the vector as it came.
+    """
 
     def __init__(self, cameras: Sequence[Field], vector_width: int, net: NetOptions) -> None:
         super().__init__()
         scaling: Scaling = "channel" if net.normalize_obs else "bounds"
         self.encoders = [
-            ImageEncoder(field, plan_layers(field), net.image_features, "relu", scaling) for field in cameras
+            ImageEncoder(field, plan_layers(field), net.image_features, activation="relu", scaling=scaling)
+            for field in cameras
         ]
         self.cameras = nn.ModuleList(self.encoders)
-        seen = len(cameras) * net.image_features + vector_width
-        self.memory = None if net.memory is None else Memory(net.memory, seen, net.memory_size)
+        encoded_width = len(cameras) * net.image_features + vector_width
+        self.memory = None if net.memory is None else Memory(net.memory, encoded_width, net.memory_size)
 
-    def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:
+    def initialize(self, generator: torch.Generator, *, orthogonal: bool) -> None:
         for encoder in self.encoders:
-            encoder.initialize(generator, orthogonal)
+            encoder.initialize(generator, orthogonal=orthogonal)
         if self.memory is not None:
-            self.memory.initialize(generator, orthogonal)
+            self.memory.initialize(generator, orthogonal=orthogonal)
 
-    def step(self, vectors: Tensor, images: Mapping[str, Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The features of one step, and the memory after it."""
-        seen = self._see(vectors, images)
+    def step(
+        self, vectors: Tensor, images: Mapping[str, Tensor], memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the features of one step, and the memory after it. A trunk without a memory returns None for that."""
+        encoded = self._encode(vectors, images)
         if self.memory is None:
-            return seen, memory
-        output, memory = self.memory.step(seen, memory)
-        return torch.cat([output, seen], dim=1), memory
+            return encoded, None
+        assert memory is not None
+        output, memory = self.memory.step(encoded, memory)
+        return torch.cat([output, encoded], dim=1), memory
 
-    def forward(self, sight: PolicyInputs) -> Tensor:
-        """The features of each row, with gradients that flow back along its sequence."""
-        seen = self._see(sight.vectors, sight.images)
+    def forward(self, inputs: PolicyInputs) -> Tensor:
+        """Return the features of each row, with gradients that flow back along its sequence."""
+        encoded = self._encode(inputs.vectors, inputs.images)
         if self.memory is None:
-            return seen
-        starts = sight.places.diff(prepend=sight.places[:1]) != 1
-        return torch.cat([self.memory.unroll(seen, sight.memories, starts), seen], dim=1)
+            return encoded
+        starts = inputs.places.diff(prepend=inputs.places[:1]) != 1
+        return torch.cat([self.memory.unroll(encoded, inputs.memories, starts), encoded], dim=1)
 
-    def _see(self, vectors: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+    def _encode(self, vectors: Tensor, images: Mapping[str, Tensor]) -> Tensor:
         encodings = [encoder.forward(images[encoder.field.name]) for encoder in self.encoders]
         return torch.cat([*encodings, vectors], dim=1) if encodings else vectors

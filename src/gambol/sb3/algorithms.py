@@ -14,7 +14,7 @@ from gambol.errors import InputError
 from gambol.explore import Prior, StdHead
 from gambol.explore.gaussian import marginal_std
 from gambol.explore.noise_table import is_factory
-from gambol.policy.reminder import StateReminder
+from gambol.policy.dropped_state import DroppedStateCheck
 from gambol.sb3 import buffers
 from gambol.sb3.distributions import SmoothCategorical, SmoothDistribution, SquashedSmoothDistribution, Stream
 
@@ -66,7 +66,7 @@ class _Smoothing:
         return actions, (stream.history,)
 
     def _history(self, state: Any, envs: int, said_start: bool) -> np.ndarray:
-        self._reminder.note(state is None and not said_start)
+        self._reminder.update(is_dropped=state is None and not said_start)
         shape = envs, self.window, self.action_space.low.size
         if state is not None and np.shape(state) != (1, *shape):
             raise InputError(f"state must be what predict returned for as many observations: one array of {shape}")
@@ -115,7 +115,7 @@ class _Smoothing:
                 owner.optimizer.add_param_group({"params": head.parameters()})
             self._smooth = kind(dims, None, prior=prior, std=head, **more)
         self._smooth.watch(layer)
-        owner.action_dist, self._reminder = self._smooth, StateReminder()
+        owner.action_dist, self._reminder = self._smooth, DroppedStateCheck()
         seeds = np.random.default_rng(np.random.randint(2**31)).integers(2**31, size=2)  # noqa: NPY002 (as SB3 seeds it)
         self._collecting, self._predicting = (
             Stream(self.noise or self._default_noise, prior, dims, seed) for seed in seeds

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class ActionLayout:
         branches: The number of choices in each branch.
         width: The length of a row.
         outputs: The number of means and logits that a policy needs, which is also the number of noise channels.
+        logit_columns: Where each branch's logits lie among those outputs.
         low, high: The bounds of the continuous values, in the env's units. `unit_low` and `unit_high` are in a row's.
         centre, scale: A continuous value in the env's units is `centre + scale * row`.
     """
@@ -51,6 +53,8 @@ class ActionLayout:
             columns_by_path[part.path] = slice(len(self.names), len(self.names) + part.size)
             self.names += _value_names(part)
         self.columns = [columns_by_path[part.path] for part in self.parts]
+        edges = accumulate(self.branches, initial=self.dims)
+        self.logit_columns = [slice(start, stop) for start, stop in pairwise(edges)]
         self._scale_boxes(boxes)
 
     def _scale_boxes(self, boxes: list[ActionPart]) -> None:
