@@ -46,7 +46,7 @@ def encoder_of(space):
 def test_every_kind_of_image_trains_with_signals_and_is_saved(name):
     space, size = IMAGES[name]
     agent = train(lambda: AnySpaces(space), signals=["curiosity", "rnd"], steps=64, image_features=8)
-    image = agent._policy.cameras[0].image
+    image = agent.policy.cameras[0].image
     assert (image.height, image.width, image.channels) == size
     agent.save("policy")
     observation = space.sample()

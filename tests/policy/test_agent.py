@@ -169,7 +169,7 @@ def test_the_samples_of_format_1_still_open():
 def test_the_sample_with_images_memory_and_signals_still_opens():
     run = shutil.copytree(ROOT / "tests/samples/format-1/seeing", "run")
     expected = json.loads(Path(run, "summary.json").read_text())["results"]
-    assert weights_sha256(gambol.load(run)._policy) == expected["weights_sha256"]
+    assert weights_sha256(gambol.load(run).policy) == expected["weights_sha256"]
     assert gambol.resume(run, steps=16, quiet=True).results["resumed_from"] == 8
 
 

@@ -14,7 +14,7 @@ from gambol.spaces.observations import Field
 
 @dataclass(frozen=True)
 class PolicyInputs:
-    """A batch of steps for a policy with a trunk. It is indexed and split like the plain tensor that other policies read."""
+    """A batch of steps for a policy with a trunk. It is indexed and split like the plain tensor that others read."""
 
     vectors: Tensor  # standardised, with the prior's mean last
     images: Mapping[str, Tensor]  # as stored
