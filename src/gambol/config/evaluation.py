@@ -15,6 +15,8 @@ from gambol.errors import InputError
 
 @dataclass(frozen=True)
 class EvalOptions(DistractorOptions):
+    """Evaluation"""
+
     episodes: int = option(10, whole(1, 10**6), "episodes to play")
     seed: int = option(0, OPTIONS["seed"].parse, "episode i starts from this seed plus i")
     stochastic: bool = option(False, switch, "sample actions with the noise of training")
@@ -25,7 +27,7 @@ class EvalOptions(DistractorOptions):
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        """None stands for an option that was not given."""
+        """Check and parse what a user gave. None stands for an option that was not given."""
         if given.get("video_episodes") is not None and given.get("video") is None:
             raise InputError("video_episodes has no effect without a video")
         DistractorOptions.check(given)

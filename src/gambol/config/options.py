@@ -5,27 +5,35 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from gambol.config import values
+from gambol.config.algorithm_spec import AlgorithmSpec
+from gambol.config.algorithms import ALGORITHMS
 from gambol.config.declare import Option, option, options_of
 from gambol.config.objects import ObjectOptions
 from gambol.config.signals import added
 from gambol.config.signals import signals as signal_specs
 from gambol.config.values import automatic, choice, optional, real, switch, whole
+from gambol.errors import InputError
 
 MAX_STEPS = 10**12
 MAX_SEED = 2**63 - 1
 STD_HEADS = ("SCALAR", "DIAG", "FULL", "CONT_SCALAR", "CONT_DIAG", "CONT_FULL", "CONT_HYBRID")
 
 
+def _algorithm(value: Any) -> str:
+    """Parse an algorithm's name against the table as it is now, since one may be registered late."""
+    return str(choice(*ALGORITHMS)(value))
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """The run"""
 
-    algo: str = option("ppo", choice("ppo", "a2c", "a3c"), "ppo, a2c or a3c")
+    algo: str = option("ppo", _algorithm, f"the algorithm: {', '.join(ALGORITHMS)}")
     steps: int = option(300_000, whole(1, MAX_STEPS), "env steps in all, rounded up to whole rollouts")
     seed: int = option(0, whole(0, MAX_SEED), "seed of every random draw")
     preset: str = option("auto", values.text, "a task whose tuned settings to take, auto, or none")
     init: str | None = option(None, optional(values.path), "a run or saved policy whose weights to start from")
-    reset_std: bool = option(False, switch, "with --init, start σ again from --init-std", "init")
+    reset_std: bool = option(False, switch, "with --init, start σ again from --init-std", needs="init")
     device: str = option("cpu", values.device, "cpu, cuda, cuda:N or mps")
     threads: int = option(1, whole(1, 1024), "threads for matrix products")
     backend: str = option("auto", choice("auto", "compiled", "torch"), "auto, compiled or torch")
@@ -39,7 +47,7 @@ class EnvOptions:
     env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments, as KEY=VALUE")
     wrappers: tuple[str, ...] = option((), values.names, "wrappers, innermost first, as NAME[:KEY=VALUE,...]")
     pixels: bool = option(False, switch, "observe the env's rendered frames, and nothing else")
-    image_size: int = option(64, whole(7, 1024), "side of the square that frames are resized to", "pixels")
+    image_size: int = option(64, whole(7, 1024), "side of the square that frames are resized to", needs="pixels")
     frame_stack: int | None = option(
         None, automatic(whole(1, 64)), "observations seen at once; if unset 3 with --pixels, 4 for Atari, and else 1"
     )
@@ -48,7 +56,7 @@ class EnvOptions:
         "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
     )
     env_processes: int | None = option(
-        None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", "subprocess"
+        None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", needs="subprocess"
     )
     replay_cap: int = option(10_000, whole(0, 10**7), "longest episode that resume replays; 0 replays none")
 
@@ -59,15 +67,15 @@ class WorkerOptions:
 
     workers: int = option(0, whole(0, 4096), "Ray actors that step the envs; 2 for a3c if unset")
     address: str | None = option(
-        None, optional(values.address), "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset", "workers"
+        None, optional(values.address), "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset", needs="workers"
     )
     max_staleness: int | None = option(
-        None, optional(whole(0, 10**9)), "drop a gradient that is more updates old than this", "a3c"
+        None, optional(whole(0, 10**9)), "drop a gradient that is more updates old than this", needs="asynchronous"
     )
     worker_timeout: float | None = option(
-        None, automatic(real(0, 1e7, above=True)), "seconds of silence after which a worker is replaced", "workers"
+        None, automatic(real(0, 1e7, above=True)), "seconds of silence after which a worker is replaced", needs="workers"
     )
-    max_restarts: int = option(3, whole(0, 10**9), "times in a row that a failing worker is replaced", "workers")
+    max_restarts: int = option(3, whole(0, 10**9), "times in a row that a failing worker is replaced", needs="workers")
 
 
 @dataclass(frozen=True)
@@ -76,20 +84,20 @@ class ExploreOptions:
 
     noise: str = option("WHITE", values.spec, "exploration noise, such as white, pink, COLOR_0.5 or PERLIN_0.1")
     prior: str | None = option(None, optional(values.spec), "kernel of the action prior, such as RBF_1, or none")
-    window: int = option(64, whole(1, 1024), "past actions that the prior sees", "prior")
-    cond_noise: float = option(0.0, real(0, 1e3), "noise that the prior assumes on past actions", "prior")
-    ratio: str = option("rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", "prior")
-    std: str = option("DIAG", choice(*STD_HEADS), f"std head: {', '.join(STD_HEADS)}", "continuous")
-    init_std: float = option(1.0, real(0, 1e3, above=True), "first σ, on actions scaled to [-1, 1]", "continuous")
-    min_std: float = option(1e-6, real(0, 1e3), "floor under σ", "continuous")
+    window: int = option(64, whole(1, 1024), "past actions that the prior sees", needs="prior")
+    cond_noise: float = option(0.0, real(0, 1e3), "noise that the prior assumes on past actions", needs="prior")
+    ratio: str = option("rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", needs="prior")
+    std: str = option("DIAG", choice(*STD_HEADS), f"std head: {', '.join(STD_HEADS)}", needs="continuous")
+    init_std: float = option(1.0, real(0, 1e3, above=True), "first σ, on actions scaled to [-1, 1]", needs="continuous")
+    min_std: float = option(1e-6, real(0, 1e3), "floor under σ", needs="continuous")
     std_map: str = option(
         "softplus",
         choice("softplus", "exp", "abs", "relu"),
         "keeps σ positive: softplus, exp, abs or relu",
-        "continuous",
+        needs="continuous",
     )
-    f_sigma: float = option(1.0, real(0, 1e3, above=True), "factor on the noise in each action", "continuous")
-    msqrt_induces_full: bool = option(False, switch, "shape noise by Σ's symmetric root, not its Cholesky", "full")
+    f_sigma: float = option(1.0, real(0, 1e3, above=True), "factor on the noise in each action", needs="continuous")
+    msqrt_induces_full: bool = option(False, switch, "shape noise by Σ's symmetric root, not its Cholesky", needs="full")
 
 
 @dataclass(frozen=True)
@@ -100,10 +108,10 @@ class NetOptions:
     activation: str = option("tanh", choice("tanh", "relu", "elu"), "tanh, relu or elu")
     ortho_init: bool = option(True, switch, "start from orthogonal weights")
     normalize_obs: bool = option(True, switch, "standardise observations by running moments")
-    cnn: bool = option(True, switch, "read images with convolutions", "images")
-    image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", "cnn")
+    cnn: bool = option(True, switch, "read images with convolutions", needs="images")
+    image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", needs="cnn")
     memory: str | None = option(None, optional(choice("lstm", "gru")), "a recurrent layer: lstm, gru or none")
-    memory_size: int = option(64, whole(1, 4096), "its width", "memory")
+    memory_size: int = option(64, whole(1, 4096), "its width", needs="memory")
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,7 @@ class RewardOptions:
     signals: tuple[str, ...] = option(
         (), signal_specs, "beside the env's reward: curiosity, rnd, e3b, gail or FILE.py:CLASS, with [:KEY=VALUE,...]"
     )
-    fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", "signals")
+    fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", needs="signals")
 
 
 @dataclass(frozen=True)
@@ -121,27 +129,12 @@ class LearnOptions:
     """Learning"""
 
     n_steps: int = option(256, whole(1, 10**7), "steps of each env between updates")
-    batch_size: int = option(64, whole(1, 10**9), "minibatch size, at most the whole rollout", "ppo")
-    n_epochs: int = option(10, whole(1, 1000), "passes over each rollout", "ppo")
     learning_rate: float = option(3e-4, real(0, 1), "Adam's step size")
     lr_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0")
     gamma: float = option(0.99, real(0, 1), "discount")
-    gae_lambda: float = option(0.95, real(0, 1), "λ of the advantage estimate", "gae")
-    clip_range: float = option(0.2, real(0, above=True), "clip of the likelihood ratio", "ppo")
-    clip_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0", "ppo")
-    clip_range_vf: float | None = option(None, optional(real(0, above=True)), "clip of a value's change", "ppo")
-    target_kl: float | None = option(None, optional(real(0, above=True)), "end an update past 1.5 × this KL", "ppo")
-    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch")
-    sequence_length: int = option(16, whole(1, 10**5), "steps that a gradient flows back through the memory", "memory")
-    ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
-    vf_coef: float = option(0.5, real(0), "weight of the value loss", "critic")
-    max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
-    use_gae: bool = option(True, switch, "estimate advantages by GAE")
-    use_critic: bool = option(True, switch, "learn a value function", "unclipped")
     normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
     clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
-    consistency: float = option(0.02, real(0), "weight of acting on pasted frames as on clean ones", "objects")
-    action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", "continuous")
+    action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", needs="continuous")
 
 
 @dataclass(frozen=True)
@@ -168,7 +161,7 @@ class WatchOptions:
 class LaunchOptions:
     """Where runs go, and how many"""
 
-    out: str | None = option(None, optional(values.path), "the run's folder; a new one under runs/ if unset")
+    out: str | None = option(None, optional(values.output_path), "the run's folder; a new one under runs/ if unset")
     seeds: tuple[str, ...] = option((), values.words, "one run for each")
     sweep: tuple[str, ...] = option((), values.axes, "one run for each combination")
     jobs: int | None = option(None, automatic(whole(1, 4096)), "runs of a sweep at a time; one per core if unset")
@@ -186,32 +179,39 @@ class Config:
     rewards: RewardOptions
     objects: ObjectOptions
     learn: LearnOptions
+    algorithm: Any  # the algorithm's own options, of the dataclass that its spec names
     watch: WatchOptions
 
     @classmethod
     def from_flat(cls, flat: Mapping[str, Any]) -> Self:
-        """Group values that are already parsed. Absent options take their defaults."""
-        return cls(
-            **{
-                name: group(**{entry.name: flat[entry.name] for entry in fields(group) if entry.name in flat})
-                for name, group in GROUPS.items()
-            }
-        )
+        """Group values that are already parsed. Absent options take their defaults, and other algorithms' are dropped."""
+        spec = ALGORITHMS[flat.get("algo", OPTIONS["algo"].default)]
+        groups = {}
+        for name, group in (GROUPS | {"algorithm": spec.options}).items():
+            groups[name] = group(**{entry.name: flat[entry.name] for entry in fields(group) if entry.name in flat})
+        return cls(**groups)
+
+    @property
+    def spec(self) -> AlgorithmSpec:
+        return ALGORITHMS[self.run.algo]
 
     @property
     def value_heads(self) -> int:
+        """One for the env's reward, and one for each signal."""
         return 1 + len(added(self.rewards.signals))
 
     @property
     def all_envs(self) -> int:
+        """The envs of all workers together."""
         return self.env.envs * max(1, self.workers.workers)
 
     def groups(self) -> list[Any]:
         """The groups of options, each a dataclass whose docstring is its title."""
-        return [getattr(self, name) for name in GROUPS]
+        return [getattr(self, entry.name) for entry in fields(self)]
 
     def flat(self) -> dict[str, Any]:
-        return {name: value for group in GROUPS for name, value in vars(getattr(self, group)).items()}
+        """Every option by its flag's name."""
+        return {name: value for group in self.groups() for name, value in vars(group).items()}
 
     def to_json(self) -> dict[str, Any]:
         flat = {name: list(value) if isinstance(value, tuple) else value for name, value in self.flat().items()}
@@ -221,19 +221,48 @@ class Config:
         return self.from_flat(self.flat() | changes)
 
 
-GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config)}
-OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
+GROUPS: dict[str, Any] = {entry.name: entry.type for entry in fields(Config) if entry.name != "algorithm"}
+_SHARED = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
+OPTIONS = dict(_SHARED)  # with those of every algorithm, which `register_algorithm` adds
 LAUNCH = options_of(LaunchOptions)  # flags and keys of a config file too, but no part of a run's config
 
 
-def train_sections() -> dict[str, dict[str, Option]]:
-    """Every training option once, under the titles that `--help` shows."""
-    return {group.__doc__: options_of(group) for group in GROUPS.values()}
+def register_algorithm(name: str, spec: AlgorithmSpec) -> None:
+    """Make `algo=name` and the algorithm's own options known in this process."""
+    own = options_of(spec.options)
+    if taken := own.keys() & (_SHARED | LAUNCH).keys():
+        raise InputError(f"{name} declares options that every run has already: {', '.join(sorted(taken))}")
+    ALGORITHMS[name] = spec
+    for key, declared in own.items():
+        OPTIONS.setdefault(key, declared)
+
+
+for _name, _spec in ALGORITHMS.items():
+    register_algorithm(_name, _spec)
 
 
 def belongs_to(name: str, algo: str) -> bool:
     """Whether an option is one that this algorithm can take."""
-    return OPTIONS[name].needs not in {"ppo": {"unclipped", "a3c"}, "a2c": {"ppo", "a3c"}, "a3c": {"ppo"}}[algo]
+    spec = ALGORITHMS[algo]
+    if name in _SHARED:
+        return _SHARED[name].needs != "asynchronous" or spec.is_asynchronous
+    return name in options_of(spec.options)
+
+
+def algorithms_of(name: str) -> str:
+    """The algorithms that can take an option, in words: "ppo", or "a2c and a3c"."""
+    *others, last = (algo for algo in ALGORITHMS if belongs_to(name, algo))
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def train_sections() -> dict[str, dict[str, Option]]:
+    """Every training option once, under the titles that `--help` shows."""
+    sections = {group.__doc__: options_of(group) for group in GROUPS.values()}
+    last = sections.pop(WatchOptions.__doc__)
+    for name, declared in OPTIONS.items():
+        if name not in _SHARED:
+            sections.setdefault(f"Only for {algorithms_of(name)}", {})[name] = declared
+    return sections | {WatchOptions.__doc__: last}
 
 
 # What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.

@@ -1,19 +1,25 @@
-"""From what a user gave to a whole config. Later wins: default, algorithm, preset, file, flag."""
+"""From what a user gave to a whole config.
 
+A flag overrides the config file, which overrides the preset, which overrides the algorithm's and the general defaults.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from gambol.config import presets
+from gambol.config.algorithms import ALGORITHMS
 from gambol.config.declare import Option, options_of, plain_key
 from gambol.config.objects import ONLINE
-from gambol.config.options import ALIASES, OPTIONS, Config
+from gambol.config.options import ALIASES, OPTIONS, Config, algorithms_of, belongs_to
 from gambol.config.signals import added, extrinsic
 from gambol.errors import InputError, unknown_name
 
 
 class Setting(NamedTuple):
+    """A value that a user gave."""
+
     value: Any
     origin: str  # the flag, keyword or file and key, for errors
 
@@ -31,15 +37,12 @@ class Task:
     images: bool = False
 
 
-# When an option applies, and what to say when it is given and does not.
+# When an option applies, and what to say when it is given and does not. An algorithm's own options may also name one of
+# its switches, and then apply only while that is on.
 CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
-    "ppo": (lambda config, _: config.run.algo == "ppo", "applies only to ppo"),
-    "unclipped": (lambda config, _: config.run.algo != "ppo", "applies only to a2c and a3c"),
-    "a3c": (lambda config, _: config.run.algo == "a3c", "applies only to a3c"),
+    "asynchronous": (lambda config, _: config.spec.is_asynchronous, "needs asynchronous workers"),
     "workers": (lambda config, _: config.workers.workers > 0, "has no effect without --workers"),
     "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
-    "gae": (lambda config, _: config.learn.use_gae, "has no effect with use_gae off"),
-    "critic": (lambda config, _: config.learn.use_critic, "has no effect with use_critic off"),
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
     "prior": (lambda config, _: config.explore.prior is not None, "has no effect without a prior; name one"),
@@ -65,6 +68,7 @@ def option_name(key: object, table: Mapping[str, Option] = OPTIONS) -> str:
 
 
 def parse_value(parse: Callable[[Any], Any], value: Any, origin: str) -> Any:
+    """Parse one value. An error starts with `origin`: the flag, the keyword, or the file and its key."""
     try:
         return parse(value)
     except ValueError as error:
@@ -95,6 +99,7 @@ def parse_group(kind: type[Group], given: Mapping[str, Any]) -> Group:
 
 
 def given_values(settings: Settings) -> dict[str, Any]:
+    """The values without their origins."""
     return {name: setting.value for name, setting in settings.items()}
 
 
@@ -106,47 +111,73 @@ def config_from_json(stored: Mapping[str, Any], source: str) -> Config:
 def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None = None) -> Config:
     """Lay a user's settings over the defaults and the task's preset.
 
-    `inherited` holds what the policy to fine-tune, or a ready-made env, decides. It wins over the preset.
+    `inherited` holds what the policy to fine-tune, or a ready-made env, decides. It overrides the preset.
     """
     given = given_values(settings)
+    inherited = dict(inherited or {})
     algo = given.get("algo", OPTIONS["algo"].default)
-    preset = presets.choose(given.get("preset", "auto"), task.name, algo)
-    chosen = dict(inherited or {}) | given
-    traits = {"continuous": task.continuous, "images": task.images, "memory": chosen.get("memory")}
-    traits["signals"] = bool(added(given.get("signals", ())))
-    layered = presets.defaults(algo, preset, [trait for trait, has in traits.items() if has]) | dict(inherited or {})
-    if (gamma := extrinsic(given.get("signals", ())).gamma) is not None and given.setdefault("gamma", gamma) != gamma:
+    spec = ALGORITHMS[algo]
+    preset = parse_value(partial(spec.choose_preset, env_name=task.name), given.get("preset", "auto"), origin=algo)
+    defaults = spec.values(preset=preset, traits=_traits(task, inherited | given)) | inherited
+
+    gamma = extrinsic(given.get("signals", ())).gamma
+    if gamma is not None and given.setdefault("gamma", gamma) != gamma:
         raise InputError(f"{settings['gamma'].origin} and the gamma of the signal extrinsic are one number; give one")
-    if algo != "a3c" and given.get("workers") and "envs" not in chosen:  # the rollout keeps its size
-        layered["envs"] = -(-layered.get("envs", OPTIONS["envs"].default) // given["workers"])
-    if "prior" in given and given["prior"] != layered.get("prior"):
-        layered.pop("cond_noise", None)  # it was chosen for another kernel
-    config = Config.from_flat(layered | given | {"preset": preset})
+    if given.get("workers") and not spec.is_asynchronous and "envs" not in inherited | given:
+        # The workers share the envs, so that the rollout keeps its size.
+        defaults["envs"] = math.ceil(defaults.get("envs", OPTIONS["envs"].default) / given["workers"])
+    if "prior" in given and given["prior"] != defaults.get("prior"):
+        defaults.pop("cond_noise", None)  # it was chosen for another kernel
+
+    config = Config.from_flat(defaults | given | {"preset": preset})
     _refuse_what_cannot_apply(config, settings, task)
     return config
 
 
 def applies(name: str, config: Config, task: Task) -> bool:
-    needs = OPTIONS[name].needs
-    return needs is None or CONDITIONS[needs][0](config, task)
+    """Whether an option has any effect on this run."""
+    return why_not_applicable(name, config, task) is None
+
+
+def why_not_applicable(name: str, config: Config, task: Task) -> str | None:
+    """The rest of a sentence that says why an option has no effect on this run, or None if it has one."""
+    if not belongs_to(name, config.run.algo):
+        return f"applies only to {algorithms_of(name)}"
+    needs = options_of(config.spec.options).get(name, OPTIONS[name]).needs
+    if needs is None:
+        return None
+    if needs in CONDITIONS:
+        is_met, cause = CONDITIONS[needs]
+        return None if is_met(config, task) else cause
+    return None if getattr(config.algorithm, needs) else f"has no effect with {needs} off"
+
+
+def _traits(task: Task, chosen: Mapping[str, Any]) -> list[str]:
+    """The kinds of run for which an algorithm may have other defaults."""
+    has_trait = {
+        "continuous": task.continuous,
+        "images": task.images,
+        "memory": chosen.get("memory") is not None,
+        "signals": bool(added(chosen.get("signals", ()))),
+    }
+    return [trait for trait, is_present in has_trait.items() if is_present]
 
 
 def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) -> None:
+    algo = config.run.algo
     if config.explore.prior is not None and not task.continuous:
         raise InputError(f"the prior {config.explore.prior} needs continuous actions, and {task.name}'s are discrete")
-    if config.run.algo == "a3c" and not config.workers.workers:
-        raise InputError("a3c needs at least one worker; without workers, take a2c")
-    if config.run.algo == "a3c" and config.objects.objects == ONLINE:
-        raise InputError("a3c's fragments are too short to mine; give --objects a file from `gambol objects mine`")
+    if config.spec.is_asynchronous and not config.workers.workers:
+        raise InputError(f"{algo} needs at least one worker; without workers, take a2c")
+    if config.spec.is_asynchronous and config.objects.objects == ONLINE:
+        raise InputError(f"{algo}'s fragments are too short to mine; give --objects a file from `gambol objects mine`")
     for name, setting in settings.items():
-        needs = OPTIONS[name].needs
+        cause = why_not_applicable(name, config, task)
         asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default
-        if needs and not applies(name, config, task) and not asks_for_nothing:
-            raise InputError(f"{setting.origin} {CONDITIONS[needs][1]}")
+        if cause is not None and not asks_for_nothing:
+            raise InputError(f"{setting.origin} {cause}")
     if "init_std" in settings and "min_std" not in settings and config.explore.init_std <= config.explore.min_std:
         raise InputError(
             f"{settings['init_std'].origin} must be above this run's floor under σ, {config.explore.min_std:g}. "
             "For a new policy, lower that with --min-std"
         )
-    if config.learn.use_gae and not config.learn.use_critic:
-        raise InputError("use_gae needs a critic: turn use_gae off too (--no-use-gae), or keep use_critic on")

@@ -18,10 +18,12 @@ _CURE = (
 
 
 def old_api(name: str, symptom: str) -> InputError:
+    """The error for an env that follows the API of the old Gym package."""
     return InputError(f"{name}: {symptom}. {_CURE}")
 
 
 def describe_exception(error: BaseException) -> str:
+    """An exception in one line, with the file and line that raised it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
@@ -75,6 +77,7 @@ def call_failed(name: str, call: str, where: str, error: Exception) -> GambolErr
 
 
 def reset_observation(name: str, result: Any) -> Any:
+    """The observation in what an env's `reset` returned."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise old_api(name, "reset does not return (observation, info)")
     return result[0]

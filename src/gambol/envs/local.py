@@ -1,11 +1,13 @@
 """Envs stepped one after another in this process."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from gambol.envs.batch import Ending, EnvStep, episode_success
+from gambol.envs.batch import EnvStep, Restored, episode_success
 from gambol.envs.replay import ReplayableEnv
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
@@ -13,12 +15,25 @@ from gambol.spaces.observations import BadObservationError, ObservationLayout, O
 from gambol.storage import Tree
 
 
+class _Ending(NamedTuple):
+    row: int
+    observation: Observations  # the true final one, as a batch of one
+    terminated: bool
+    truncated: bool
+    success: bool | None
+
+
 class LocalEnvs:
     """An `EnvBatch`. Unlike Gymnasium's SyncVectorEnv it merges no infos, and copies a final observation at once.
 
-    With `one_episode`, an env whose episode has ended stays idle until the next `reset`.
-    Only envs that it `owns` are closed.
+    Args:
+        replay_cap: The longest episode that `state_dict` can bring back.
+        first_index: The number of the first env in error messages, where the batch is part of a larger one.
+        one_episode: An env whose episode has ended stays idle until the next `reset`.
+        owns: Whether `close` closes the envs.
     """
+
+    description = "in this process"
 
     def __init__(
         self,
@@ -32,55 +47,99 @@ class LocalEnvs:
     ) -> None:
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise InputError(f"{name} returned the same env twice; it must make a new one at each call")
-        self.count, self.description = len(envs), "in this process"
+        self.count = len(envs)
+        self.observation_layout = ObservationLayout(envs[0].observation_space)
+        self.action_layout = ActionLayout(envs[0].action_space)
         self._envs = [ReplayableEnv(env, name, index, replay_cap) for index, env in enumerate(envs, first_index)]
-        self._observations = ObservationLayout(envs[0].observation_space)
-        self._actions = ActionLayout(envs[0].action_space)
-        self._one_episode, self._owns = one_episode, owns
-        self._idle: set[int] = set()
+        self._one_episode = one_episode
+        self._owns = owns
+        self._idle_rows: set[int] = set()
 
     def reset(self, seeds: Sequence[int]) -> Observations:
-        """Envs beyond the last seed stay idle."""
-        for index, env in enumerate(self._envs):
-            env.reset(seeds[min(index, len(seeds) - 1)])
-        self._idle = {env.index for env in self._envs[len(seeds) :]}
-        return observe(self._envs, self._observations)
+        """Start an episode in each env. Envs beyond the last seed stay idle."""
+        for row, env in enumerate(self._envs):
+            env.reset(seeds[min(row, len(seeds) - 1)])
+        self._idle_rows = set(range(len(seeds), self.count))
+        return self._observe()
 
-    def step(self, actions: np.ndarray) -> EnvStep:
-        rewards, endings, idle = [], [], sorted(self._idle)
-        for env, action, row in zip(self._envs, self._actions.to_list(actions), actions, strict=True):
-            if idle and env.index in self._idle:
+    def step(self, actions: np.ndarray | list[Any]) -> EnvStep:
+        """Take encoded actions, or a list of actions of the space, which reach the envs exactly as they are."""
+        if isinstance(actions, list):
+            native_actions = deepcopy(actions)  # an env may change its action in place, and a recording must not
+        else:
+            native_actions = list(self.action_layout.to_list(actions))
+        idle_rows = list(self._idle_rows)
+        rewards = []
+        endings = []
+        for row, (env, action, encoded) in enumerate(zip(self._envs, native_actions, actions, strict=True)):
+            if idle_rows and row in self._idle_rows:
                 rewards.append(0.0)
                 continue
-            reward, terminated, truncated, info = env.step(action, row)
+            reward, terminated, truncated, info = env.step(action, encoded)
             rewards.append(reward)
             if terminated or truncated:
-                flags = bool(terminated), bool(truncated), episode_success(info)
-                final = observe([env], self._observations)
-                endings.append(Ending(env.index, final, env.total_reward, env.length, *flags))
+                final = observe([env], self.observation_layout)
+                endings.append(_Ending(row, final, bool(terminated), bool(truncated), episode_success(info)))
                 if self._one_episode:
-                    self._idle.add(env.index)
+                    self._idle_rows.add(row)
                 else:
                     env.reset()
-        return EnvStep(observe(self._envs, self._observations), rewards, endings, idle)
+        if endings or idle_rows:
+            return self._flagged_step(np.array(rewards), endings, idle_rows)
+        return EnvStep.ongoing(self._observe(), np.array(rewards))
 
-    def snapshots(self) -> list[Tree]:
-        return [env.snapshot(self._observations) for env in self._envs]
+    def native_observations(self) -> list[Any]:
+        """The present observations exactly as the envs gave them, text included."""
+        return [env.observation for env in self._envs]
 
-    def restore(self, snapshots: Sequence[Tree], seeds: Sequence[int]) -> tuple[Observations, list[str | None]]:
+    def state_dict(self) -> Tree:
+        return {"envs": [env.snapshot(self.observation_layout) for env in self._envs]}
+
+    def load_state_dict(self, state: Tree, seeds: Sequence[int]) -> Restored:
         reasons = [
-            env.restore(snapshot, seed, self._observations, self._actions)
-            for env, snapshot, seed in zip(self._envs, snapshots, seeds, strict=True)
+            env.restore(snapshot, seed, self.observation_layout, self.action_layout)
+            for env, snapshot, seed in zip(self._envs, state["envs"], seeds, strict=True)
         ]
-        return observe(self._envs, self._observations), reasons
+        return Restored(
+            observations=self._observe(),
+            returns=np.array([env.total_reward for env in self._envs]),
+            lengths=np.array([env.length for env in self._envs]),
+            reasons=reasons,
+        )
 
     def close(self) -> None:
-        for env in self._envs if self._owns else ():
-            env.env.close()
+        if self._owns:
+            for env in self._envs:
+                env.env.close()
+
+    def _observe(self) -> Observations:
+        return observe(self._envs, self.observation_layout)
+
+    def _flagged_step(self, rewards: np.ndarray, endings: list[_Ending], idle_rows: list[int]) -> EnvStep:
+        observations = self._observe()
+        step = EnvStep(
+            observations=observations,
+            rewards=rewards,
+            terminated=np.zeros(self.count, bool),
+            truncated=np.zeros(self.count, bool),
+            valid=np.ones(self.count, bool),
+            final_observations={name: rows.copy() for name, rows in observations.items()},
+            successes=np.full(self.count, np.nan),
+        )
+        for row in idle_rows:
+            step.valid[row] = False
+        for ending in endings:
+            step.terminated[ending.row] = ending.terminated
+            step.truncated[ending.row] = ending.truncated
+            if ending.success is not None:
+                step.successes[ending.row] = ending.success
+            for name, rows in ending.observation.items():
+                step.final_observations[name][ending.row] = rows[0]
+        return step
 
 
 def observe(envs: Sequence[ReplayableEnv], layout: ObservationLayout) -> Observations:
-    """Their current observations, copied and checked."""
+    """The envs' present observations, copied and checked."""
     try:
         return layout.stack([env.observation for env in envs])
     except BadObservationError as error:

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from gambol.envs.batch import EnvStep
+from gambol.envs.batch import EnvStep, Restored, join_steps
 from gambol.envs.local import LocalEnvs
 from gambol.envs.source import EnvSource
 from gambol.envs.worker import make_envs, receive
@@ -22,9 +22,12 @@ from gambol.storage import Tree
 
 # A new interpreter: forking after torch has started threads is unsafe, and spawning would rerun the user's script.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from gambol.envs.worker import serve; serve()"
+_CLOSE_SECONDS = 5
 
 
-class _Worker:
+class _EnvProcess:
+    """A child process that steps a share of the envs, and answers one request at a time."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._process = subprocess.Popen(
@@ -38,7 +41,8 @@ class _Worker:
         )
         assert self._process.stdin is not None
         assert self._process.stdout is not None
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = self._process.stdout
 
     def send(self, message: bytes) -> None:
         with suppress(BrokenPipeError):  # `receive` reports the death
@@ -59,31 +63,36 @@ class _Worker:
             self._requests.close()
         self._replies.close()
         try:
-            self._process.wait(timeout=5)
+            self._process.wait(timeout=_CLOSE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
 
 class ProcessEnvs:
-    """An `EnvBatch` that gives the same results as `LocalEnvs`. With `share`, this process steps one share too."""
+    """An `EnvBatch` that gives the same results as `LocalEnvs`.
 
-    def __init__(self, source: EnvSource, count: int, processes: int, replay_cap: int, *, share: bool) -> None:
+    With `steps_a_share`, this process is one of the `processes`, and steps the first share of the envs itself.
+    """
+
+    def __init__(self, source: EnvSource, count: int, *, processes: int, replay_cap: int, steps_a_share: bool) -> None:
         self.count = count
-        self.description = f"in {processes} processes" if share or processes > 1 else "in another process"
+        self.description = f"in {processes} processes" if steps_a_share or processes > 1 else "in another process"
         bounds = np.linspace(0, count, processes + 1).astype(int).tolist()
         self._shares = [slice(start, stop) for start, stop in pairwise(bounds)]
+        remote_shares = self._shares[1:] if steps_a_share else self._shares
         try:
-            recipes = [cloudpickle.dumps((source.portable(), part, replay_cap)) for part in self._shares[share:]]
+            recipes = [cloudpickle.dumps((source.portable(), part, replay_cap)) for part in remote_shares]
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(f"cannot send {source.name} to another process ({error}); use --vector sync") from error
-        self._workers: list[_Worker] = []
+        self._workers: list[_EnvProcess] = []
         self._local: LocalEnvs | None = None
         try:
             for recipe in recipes:
-                self._workers.append(_Worker(source.name))
+                self._workers.append(_EnvProcess(source.name))
                 self._workers[-1].send(pickle.dumps(recipe))
-            self._local = make_envs(source, self._shares[0], replay_cap) if share else None
+            if steps_a_share:
+                self._local = make_envs(source, self._shares[0], replay_cap)
             for worker in self._workers:
                 worker.receive()
         except BaseException:
@@ -91,18 +100,24 @@ class ProcessEnvs:
             raise
 
     def reset(self, seeds: Sequence[int]) -> Observations:
-        return join_observations(self._call("reset", seeds))
+        return join_observations(self._call("reset", [(seeds[share],) for share in self._shares]))
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        observations, rewards, endings, idle = zip(*self._call("step", actions), strict=True)
-        return EnvStep(join_observations(observations), _chain(rewards), _chain(endings), _chain(idle))
+        return join_steps(self._call("step", [(actions[share],) for share in self._shares]))
 
-    def snapshots(self) -> list[Tree]:
-        return _chain(self._call("snapshots"))
+    def state_dict(self) -> Tree:
+        states = self._call("state_dict", [() for _ in self._shares])
+        return {"envs": [snapshot for state in states for snapshot in state["envs"]]}
 
-    def restore(self, snapshots: Sequence[Tree], seeds: Sequence[int]) -> tuple[Observations, list[str | None]]:
-        observations, reasons = zip(*self._call("restore", snapshots, seeds), strict=True)
-        return join_observations(observations), _chain(reasons)
+    def load_state_dict(self, state: Tree, seeds: Sequence[int]) -> Restored:
+        arguments = [({"envs": state["envs"][share]}, seeds[share]) for share in self._shares]
+        parts: list[Restored] = self._call("load_state_dict", arguments)
+        return Restored(
+            observations=join_observations([part.observations for part in parts]),
+            returns=np.concatenate([part.returns for part in parts]),
+            lengths=np.concatenate([part.lengths for part in parts]),
+            reasons=[reason for part in parts for reason in part.reasons],
+        )
 
     def close(self) -> None:
         for worker in self._workers:
@@ -110,14 +125,14 @@ class ProcessEnvs:
         if self._local is not None:
             self._local.close()
 
-    def _call(self, method: str, *per_env: Any) -> list[Any]:
-        """Call a method of every share, each with its part of the arguments."""
-        arguments = [[argument[part] for argument in per_env] for part in self._shares]
-        for worker, its_arguments in zip(self._workers, arguments[self._local is not None :], strict=True):
+    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call a method of every share at once, each with its own arguments."""
+        remote_arguments = arguments if self._local is None else arguments[1:]
+        for worker, its_arguments in zip(self._workers, remote_arguments, strict=True):
             worker.send(pickle.dumps((method, its_arguments), pickle.HIGHEST_PROTOCOL))
-        own = [] if self._local is None else [getattr(self._local, method)(*arguments[0])]
-        return own + [worker.receive() for worker in self._workers]
-
-
-def _chain(lists: Sequence[list[Any]]) -> list[Any]:
-    return [item for items in lists for item in items]
+        replies = []
+        if self._local is not None:
+            replies.append(getattr(self._local, method)(*arguments[0]))
+        for worker in self._workers:
+            replies.append(worker.receive())
+        return replies

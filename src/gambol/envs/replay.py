@@ -17,20 +17,27 @@ class ReplayableEnv:
     """Keeps the env's random state at the last reset and the actions since, up to `cap`, and checks its results."""
 
     def __init__(self, env: gymnasium.Env, name: str, index: int, cap: int) -> None:
-        self.env, self.name, self.index, self._cap = env, name, index, cap
+        self.env = env
+        self.name = name
+        self.index = index
+        self._cap = cap
         self._inner = env.unwrapped
         self.observation: Any = None
-        self.total_reward, self.length = 0.0, 0
+        self.total_reward = 0.0
+        self.length = 0
         self._start: Tree = {}
         self._rows: list[np.ndarray] = []
 
     @property
     def where(self) -> str:
+        """The env and its step, for error messages."""
         return f"env {self.index}, step {self.length} of its episode"
 
     def reset(self, seed: int | None = None) -> None:
         self._start = {"seed": seed} if seed is not None else {"random_at_reset": self._random_states()}
-        self.total_reward, self.length, self._rows = 0.0, 0, []
+        self.total_reward = 0.0
+        self.length = 0
+        self._rows = []
         try:
             self.observation = reset_observation(self.name, self.env.reset(seed=seed))
         except Exception as error:
@@ -55,6 +62,7 @@ class ReplayableEnv:
         return number, terminated, truncated, info
 
     def snapshot(self, observations: ObservationLayout) -> Tree:
+        """What `restore` needs to replay the episode so far, or under "lost", why it cannot be replayed."""
         if self.length > self._cap or not self._cap:
             return {"lost": f"its episode is past --replay-cap ({self._cap:,} steps)"}
         since = {"actions": np.array(self._rows, np.float32), "random_now": self._random_states()}
@@ -70,6 +78,7 @@ class ReplayableEnv:
         return reason
 
     def _replay(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> bool:
+        """Take the stored actions again, and return whether they led to the stored observation and return."""
         self.reset(snapshot.get("seed", seed))
         if "random_at_reset" in snapshot:
             self._set_random_states(snapshot["random_at_reset"])

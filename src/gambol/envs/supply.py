@@ -23,10 +23,12 @@ CORES_VARIABLE = "GAMBOL_CORES"  # a sweep tells each run its share through it
 # A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
 _SHARED_ROUND_SECONDS = 400e-6
 _SHARED_RUN_SECONDS = 3.0
+_TIMED_STEPS = 21
 _SIMULATORS = ("gymnasium.envs.", "gymnasium_robotics.", "minigrid.", "ale_py.")
 
 
 def usable_cores() -> int:
+    """The cores that this process may use."""
     if CORES_VARIABLE in os.environ:
         return int(parse_value(whole(1, 65_536), os.environ[CORES_VARIABLE], CORES_VARIABLE))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -35,8 +37,10 @@ def usable_cores() -> int:
 class EnvSupply:
     """Makes the env to learn its spaces. That env is the first of the next batch, so that none is made in vain."""
 
-    def __init__(self, source: EnvSource, envs: int, native: bool = False) -> None:
-        self.source, self.name, self._native = source, source.name, native
+    def __init__(self, source: EnvSource, envs: int, *, native: bool = False) -> None:
+        self.source = source
+        self.name = source.name
+        self._native = native
         env = self._make(envs)
         self._spare: AnyEnv | None = env
         self.vector_size = env.num_envs if isinstance(env, VectorEnv) else None
@@ -44,9 +48,11 @@ class EnvSupply:
             self.close()
             raise InputError(f"--vector native needs a vector env, and {self.name} is a single one")
         if isinstance(env, VectorEnv):
-            self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+            self.observation_space = env.single_observation_space
+            self.action_space = env.single_action_space
         else:
-            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.observation_space = env.observation_space
+            self.action_space = env.action_space
             if source.view.pixels:
                 check_it_draws(env, self.name)
         spec = getattr(env, "spec", None) or source.spec
@@ -59,6 +65,7 @@ class EnvSupply:
         return self.vector_size or (1 if self.source.is_instance else None)
 
     def check(self, options: EnvOptions) -> None:
+        """Refuse options that an env which is already made, or already a vector env, cannot follow."""
         if self.fixed_count not in (None, options.envs):
             raise InputError(
                 f"envs is {options.envs}, but {self.name} gives {self.fixed_count}. Give a function that makes one env."
@@ -68,22 +75,26 @@ class EnvSupply:
             raise InputError(f"--vector {options.vector} cannot apply to {self.name}, which is made ready to step")
 
     def for_training(self, options: EnvOptions, steps: int) -> EnvBatch:
+        """The batch for a run of `steps`, in this process or shared out among several."""
         self.check(options)
-        count, cap = options.envs, options.replay_cap
+        count = options.envs
+        cap = options.replay_cap
         if options.vector == "subprocess":
             self.close()
             processes = min(count, options.env_processes or usable_cores())
-            return ProcessEnvs(self.source, count, processes, cap, share=False)
+            return ProcessEnvs(self.source, count, processes=processes, replay_cap=cap, steps_a_share=False)
         if options.vector == "auto" and self._second_core_pays(count, steps):
             self.close()
-            return ProcessEnvs(self.source, count, 2, cap, share=True)
+            return ProcessEnvs(self.source, count, processes=2, replay_cap=cap, steps_a_share=True)
         return self._batch(count, replay_cap=cap)
 
     def for_evaluation(self, episodes: int) -> EnvBatch:
+        """A batch in which each env plays one episode after each reset."""
         return self._batch(self.fixed_count or min(episodes, MAX_EVALUATION_ENVS), one_episode=True)
 
     def _take(self, envs: int = 1) -> AnyEnv:
-        env, self._spare = self._spare, None
+        env = self._spare
+        self._spare = None
         return env if env is not None else self._make(envs)
 
     def close(self) -> None:
@@ -94,7 +105,8 @@ class EnvSupply:
         return self.source.make_native(envs) if self._native else self.source.make(envs)
 
     def _batch(self, count: int, **settings: Any) -> EnvBatch:
-        first, owns = self._take(count), not self.source.is_instance
+        first = self._take(count)
+        owns = not self.source.is_instance
         if isinstance(first, VectorEnv):
             return VectorEnvs(first, self.name, owns=owns)
         others = [cast(gymnasium.Env, self.source.make()) for _ in range(count - 1)]
@@ -106,7 +118,8 @@ class EnvSupply:
         is_simulator = spec is not None and str(spec.entry_point).startswith(_SIMULATORS)
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
-        env = self._spare = cast(gymnasium.Env, self._take())
+        env = cast(gymnasium.Env, self._take())
+        self._spare = env
         try:
             typical = _typical_step_seconds(env)
         except Exception:  # training meets the same fault at once, and reports it
@@ -115,17 +128,22 @@ class EnvSupply:
 
 
 def _time_limit(env: Any) -> int | None:
+    """The limit of the outermost TimeLimit wrapper.
+
+    Only an env with a spec makes its limit public, so this reads a private name, which Gymnasium 1.x keeps.
+    """
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return env._max_episode_steps
+            return env._max_episode_steps  # noqa: SLF001
         env = env.env
     return None
 
 
 def _typical_step_seconds(env: gymnasium.Env) -> float:
     env.reset(seed=0)
-    action, durations = env.action_space.sample(), []
-    for _ in range(21):
+    action = env.action_space.sample()
+    durations = []
+    for _ in range(_TIMED_STEPS):
         start = time.perf_counter()
         _, _, terminated, truncated, _ = env.step(action)
         durations.append(time.perf_counter() - start)

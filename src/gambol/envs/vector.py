@@ -4,83 +4,105 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from gambol.envs.batch import Ending, EnvStep, read_success
+from gambol.envs.batch import EnvStep, Restored, read_success
 from gambol.envs.faults import call_failed, reset_observation
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
 from gambol.storage import Tree
 
+_NOT_REPLAYABLE = "a vector env cannot be replayed"
+
 
 class VectorEnvs:
-    """An `EnvBatch`."""
+    """An `EnvBatch`. In next-step mode, the step that an env spends on resetting is marked as not valid."""
 
     def __init__(self, env: VectorEnv, name: str, *, owns: bool = True) -> None:
-        try:
-            self._mode = AutoresetMode(env.metadata["autoreset_mode"])
-        except (KeyError, ValueError):
-            raise InputError(
-                f"{name} does not say when it resets its envs: set metadata['autoreset_mode'] to a "
-                "gymnasium.vector.AutoresetMode"
-            ) from None
-        self.count, self.description = env.num_envs, f"as {type(env.unwrapped).__name__}"
-        self._env, self._name, self._owns = env, name, owns
-        self._observations = ObservationLayout(env.single_observation_space)
-        self._actions = ActionLayout(env.single_action_space)
-        self._totals, self._lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.count = env.num_envs
+        self.description = f"as {type(env.unwrapped).__name__}"
+        self._mode = _autoreset_mode(env, name)
+        self._env = env
+        self._name = name
+        self._owns = owns
+        self._observation_layout = ObservationLayout(env.single_observation_space)
+        self._action_layout = ActionLayout(env.single_action_space)
+        self._lengths = np.zeros(self.count, np.int64)  # for error messages
         self._resetting = np.zeros(self.count, bool)
 
     def reset(self, seeds: Sequence[int]) -> Observations:
-        self._totals[:], self._lengths[:], self._resetting[:] = 0, 0, False
+        self._lengths[:] = 0
+        self._resetting = np.zeros(self.count, bool)
         return self._reset(seed=seeds[0])
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        idle = self._resetting
-        self._lengths += ~idle
+        valid = ~self._resetting
+        self._lengths += valid
         try:
-            observation, reward, terminated, truncated, info = self._env.step(self._actions.to_batch(actions))
-            rewards = np.where(idle, 0.0, np.asarray(reward, np.float64).reshape(self.count))
-            ended = (np.asarray(terminated, bool) | np.asarray(truncated, bool)).reshape(self.count) & ~idle
+            observation, reward, terminated, truncated, info = self._env.step(self._action_layout.to_batch(actions))
+            rewards = np.where(valid, np.asarray(reward, np.float64).reshape(self.count), 0.0)
+            terminated = np.asarray(terminated, bool).reshape(self.count) & valid
+            truncated = np.asarray(truncated, bool).reshape(self.count) & valid
         except Exception as error:
             raise call_failed(self._name, "step", "as a vector env", error) from error
-        if not (finite := np.isfinite(rewards)).all():
-            env = int(finite.argmin())
-            raise EnvError(f"{self._name}, {self._where(env)}: the reward is {rewards[env]}, not a finite number")
-        self._totals += rewards
+        self._check_rewards(rewards)
+        ended = terminated | truncated
         observations = self._observe(observation)
-        endings = []
-        for env in np.flatnonzero(ended).tolist():
-            final, final_info = self._final(env, observations, info)
-            flags = bool(terminated[env]), bool(truncated[env]), _success(final_info, env)
-            endings.append(Ending(env, final, float(self._totals[env]), int(self._lengths[env]), *flags))
-            self._totals[env] = self._lengths[env] = 0
+        final_observations = observations
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
-        elif self._mode is AutoresetMode.DISABLED and endings:
+        elif self._mode is AutoresetMode.SAME_STEP and ended.any():
+            final_observations = self._final_observations(observations, ended, info)
+            info = info.get("final_info")
+        elif ended.any():
             observations = self._reset(options={"reset_mask": ended})
-        return EnvStep(observations, rewards.tolist(), endings, np.flatnonzero(idle).tolist())
+        self._lengths[ended] = 0
+        return EnvStep(
+            observations=observations,
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            valid=valid,
+            final_observations=final_observations,
+            successes=_successes(info, ended),
+            is_ongoing=bool(valid.all() and not ended.any()),
+        )
 
-    def snapshots(self) -> list[Tree]:
-        return [{"lost": "a vector env cannot be replayed"}] * self.count
+    def state_dict(self) -> Tree:
+        return {"envs": [{"lost": _NOT_REPLAYABLE}] * self.count}
 
-    def restore(self, snapshots: Sequence[Tree], seeds: Sequence[int]) -> tuple[Observations, list[str | None]]:
-        return self.reset(seeds), [snapshot["lost"] for snapshot in self.snapshots()]
+    def load_state_dict(self, state: Tree, seeds: Sequence[int]) -> Restored:
+        return Restored(
+            observations=self.reset(seeds),
+            returns=np.zeros(self.count),
+            lengths=np.zeros(self.count, np.int64),
+            reasons=[_NOT_REPLAYABLE] * self.count,
+        )
 
     def close(self) -> None:
         if self._owns:
             self._env.close()
 
-    def _final(self, env: int, observations: Observations, info: Any) -> tuple[Observations, Any]:
-        if self._mode is not AutoresetMode.SAME_STEP:
-            return {name: batch[env : env + 1].copy() for name, batch in observations.items()}, info
+    def _check_rewards(self, rewards: np.ndarray) -> None:
+        finite = np.isfinite(rewards)
+        if not finite.all():
+            env = int(finite.argmin())
+            raise EnvError(f"{self._name}, {self._where(env)}: the reward is {rewards[env]}, not a finite number")
+
+    def _final_observations(self, observations: Observations, ended: np.ndarray, info: Any) -> Observations:
+        """In same-step mode, the last observation of an episode is found only in the info."""
         if "final_obs" not in info:
             raise EnvError(f"{self._name} resets in the same step, but its info has no 'final_obs'")
-        try:
-            return self._observations.stack([info["final_obs"][env]]), info.get("final_info")
-        except BadObservationError as error:
-            raise EnvError(f"{self._name}, {self._where(env)}: the final {error}") from None
+        finals = {name: rows.copy() for name, rows in observations.items()}
+        for env in np.flatnonzero(ended).tolist():
+            try:
+                final = self._observation_layout.stack([info["final_obs"][env]])
+            except BadObservationError as error:
+                raise EnvError(f"{self._name}, {self._where(env)}: the final {error}") from None
+            for name, rows in final.items():
+                finals[name][env] = rows[0]
+        return finals
 
     def _reset(self, **arguments: Any) -> Observations:
         try:
@@ -91,7 +113,7 @@ class VectorEnvs:
 
     def _observe(self, observation: Any) -> Observations:
         try:
-            return self._observations.from_batch(observation, self.count)
+            return self._observation_layout.from_batch(observation, self.count)
         except BadObservationError as error:
             raise EnvError(f"{self._name}, {self._where(error.row or 0)}: {error}") from None
 
@@ -99,6 +121,27 @@ class VectorEnvs:
         return f"env {env}, step {self._lengths[env]} of its episode"
 
 
-def _success(info: Any, env: int) -> bool | None:
+def _autoreset_mode(env: VectorEnv, name: str) -> AutoresetMode:
+    """The outermost `autoreset_mode` attribute of the env and its wrappers, or else the one in the metadata.
+
+    Up to Gymnasium 1.3, vector envs of one env class share a `metadata`, which holds the mode of the last one made.
+    """
+    layer = env
+    while isinstance(layer, VectorWrapper) and not hasattr(layer, "autoreset_mode"):
+        layer = layer.env
+    try:
+        return AutoresetMode(getattr(layer, "autoreset_mode", None) or env.metadata["autoreset_mode"])
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{name} does not say when it resets its envs: set metadata['autoreset_mode'] to a "
+            "gymnasium.vector.AutoresetMode"
+        ) from None
+
+
+def _successes(info: Any, ended: np.ndarray) -> np.ndarray:
+    successes = np.full(len(ended), np.nan)
     flags = read_success(info)
-    return None if flags is None else bool(np.all(flags[env]))
+    if flags is not None:
+        for env in np.flatnonzero(ended):
+            successes[env] = np.all(flags[env])
+    return successes

@@ -21,16 +21,19 @@ _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 
 def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
+    """Make one process's share of a batch."""
     envs = [cast(gymnasium.Env, source.make()) for _ in range(share.start, share.stop)]
     return LocalEnvs(envs, source.name, replay_cap=replay_cap, first_index=share.start)
 
 
 def receive(pipe: IO[bytes]) -> Any:
-    """The next message from our own parent or child. Waking a sleeping core can take as long as a round of
-    steps, so this looks for the message for a moment before it blocks.
+    """The next message from our own parent or child.
+
+    Waking a sleeping core can take as long as a round of steps, so this polls for a moment before it blocks.
     """
     if os.name == "posix":
-        poller, deadline = select.poll(), time.perf_counter() + _SPIN_SECONDS
+        deadline = time.perf_counter() + _SPIN_SECONDS
+        poller = select.poll()
         poller.register(pipe, select.POLLIN)
         while not poller.poll(0) and time.perf_counter() < deadline:
             os.sched_yield()
@@ -42,7 +45,8 @@ def serve() -> None:
     for name in _STOP_SIGNALS:  # the trainer needs its envs in order to save, and closes them afterwards
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     log.disabled = True  # the trainer has made the same env, and has given its notices
     os.dup2(2, 1)  # what an env prints must not enter the replies

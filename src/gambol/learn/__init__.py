@@ -1,1 +1,1 @@
-"""Collecting experience, computing gradients from it, and applying them."""
+"""What the algorithms share: collecting rollouts, rewards, advantages, and the pieces of the compiled path."""

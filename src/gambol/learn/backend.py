@@ -1,48 +1,24 @@
-"""The three functions that the compiled path replaces, and the choice of path."""
+"""The choice between the compiled kernels and the plain torch path that is their oracle."""
 
-from typing import Protocol
-
-import numpy as np
+from typing import NamedTuple
 
 from gambol.errors import InputError
-from gambol.explore import Noise
-from gambol.learn.losses import Objective, Samples
-from gambol.learn.reference import ReferenceBackend
-from gambol.nets.adam import FlatAdam
-from gambol.policy.network import Policy, State
-from gambol.spaces.observations import Observations
+from gambol.policy.network import Policy
 
 
-class Backend(Protocol):
-    name: str
+class Backend(NamedTuple):
+    """The path that a run takes, and why."""
 
-    def act(self, observations: Observations, state: State, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
-        """As `collector.Act`."""
+    name: str  # "compiled" or "torch"
+    reason: str
 
-    def advantages(
-        self,
-        rewards: np.ndarray,
-        values: np.ndarray,
-        next_values: np.ndarray,
-        cuts: np.ndarray,
-        gammas: np.ndarray,
-        lam: float,
-    ) -> np.ndarray:
-        """As `advantages.gae`."""
-
-    def whole_gradient(
-        self, samples: Samples, order: np.ndarray, objective: Objective
-    ) -> tuple[np.ndarray, list[float]]:
-        """Of all samples as one minibatch, with its `Terms`. The weights stay as they are."""
-
-    def update(self, samples: Samples, orders: np.ndarray, objective: Objective) -> np.ndarray:
-        """Take a step for each minibatch of each row of `orders` (epochs, batch), until the KL passes its limit.
-
-        Returns a row per minibatch: the `Terms`, then the gradient's norm.
-        """
+    @property
+    def is_compiled(self) -> bool:
+        return self.name == "compiled"
 
 
 def why_not_compiled(policy: Policy) -> str | None:
+    """What keeps the kernels from running this policy, or None if they can."""
     if policy.device.type != "cpu":
         return f"the kernels run on the CPU, and the device is {policy.device.type}"
     if policy.trunk is not None:
@@ -52,17 +28,12 @@ def why_not_compiled(policy: Policy) -> str | None:
     return None
 
 
-def check_backend(wanted: str, policy: Policy) -> None:
-    if wanted == "compiled" and (obstacle := why_not_compiled(policy)):
-        raise InputError(f"--backend compiled cannot apply: {obstacle}")
-
-
-def choose_backend(wanted: str, policy: Policy, adam: FlatAdam) -> tuple[Backend, str]:
-    """The backend, and why it was taken."""
-    check_backend(wanted, policy)
-    obstacle = why_not_compiled(policy)
-    if wanted == "torch" or obstacle:
-        return ReferenceBackend(policy, adam), obstacle or "as --backend asks"
-    from gambol.learn.compiled.backend import CompiledBackend  # numba takes a while to import
-
-    return CompiledBackend(policy, adam), "an MLP policy on the CPU; --backend torch takes the reference path"
+def choose_backend(wanted: str, *, obstacle: str | None) -> Backend:
+    """Follow `--backend`, given the `obstacle` to the compiled path, if there is one."""
+    if obstacle is not None:
+        if wanted == "compiled":
+            raise InputError(f"--backend compiled cannot apply: {obstacle}")
+        return Backend("torch", obstacle)
+    if wanted == "torch":
+        return Backend("torch", "as --backend asks")
+    return Backend("compiled", "an MLP policy on the CPU; --backend torch takes the reference path")

@@ -3,30 +3,32 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 
-from gambol.envs.batch import EnvBatch
+from gambol.actors.policy import PolicyActor
+from gambol.envs.batch import EnvBatch, EnvStep
 from gambol.errors import GambolError, InputError, log
-from gambol.explore import Noise
-from gambol.learn.rollout import Final, Rollout
+from gambol.learn.rollout import EpisodeEnds, Rollout, join_ends
 from gambol.nets.tensors import to_arrays, to_plain, to_tensors
-from gambol.policy.network import Policy, State
+from gambol.policy.network import Policy
 from gambol.spaces.observations import Observations
 from gambol.storage import Tree
 
-# Returns new actions and the prior's mean that they were drawn with, and moves the state on in place.
-Act = Callable[[Observations, State, Noise], tuple[np.ndarray, np.ndarray]]
 MAX_ROLLOUT_BYTES = 16 * 2**30
+_COPIES_OF_AN_OBSERVATION = 3  # about as many are held at once during an update
+_OTHER_FLOATS_OF_A_STEP = 16
+_FLOAT_BYTES = 4
 
 
-def check_rollout_size(policy: Policy, envs: int, n_steps: int) -> None:
-    # An observation is held about three times: a vector as float32, and an image in its own dtype.
-    images = sum(math.prod(field.shape) * field.dtype.itemsize for field in policy.cameras)
-    floats = 3 * (policy.encoder.features + policy.memory_width) + policy.actions.outputs + 16
-    size = envs * (n_steps + 1) * (3 * images + 4 * floats)
+def check_rollout_size(policy: Policy, *, envs: int, n_steps: int) -> None:
+    """Refuse a rollout that would need too much memory. Vectors are held as float32, and images in their own dtype."""
+    image_bytes = sum(math.prod(field.shape) * field.dtype.itemsize for field in policy.cameras)
+    vector_bytes = _FLOAT_BYTES * (policy.encoder.features + policy.memory_width)
+    step_bytes = _COPIES_OF_AN_OBSERVATION * (image_bytes + vector_bytes)
+    step_bytes += _FLOAT_BYTES * (policy.actions.outputs + _OTHER_FLOATS_OF_A_STEP)
+    size = envs * (n_steps + 1) * step_bytes
     if size > MAX_ROLLOUT_BYTES:
         raise InputError(
             f"{envs:,} envs × {n_steps:,} steps need about {size / 2**30:,.0f} GB, and the limit is "
@@ -35,52 +37,63 @@ def check_rollout_size(policy: Policy, envs: int, n_steps: int) -> None:
 
 
 class Collector:
-    """Episodes, the policy's state and the noise all run on from one rollout to the next."""
+    """Fills rollouts for training. Episodes, the policy's state and the noise all run on from one to the next."""
 
-    def __init__(self, envs: EnvBatch, policy: Policy, act: Act, noise: Noise) -> None:
-        self._envs, self._policy, self._act, self._noise = envs, policy, act, noise
-        self._state = policy.initial_state(envs.count)
-        self._observations: Observations = {}
-        self._last_actions = np.full((envs.count, policy.actions.dims), np.nan, np.float32)
-        self.env_seconds = 0.0  # of the last rollout
+    def __init__(self, envs: EnvBatch, actor: PolicyActor) -> None:
+        assert actor.noise is not None, "training samples its actions"
+        self.env_seconds = 0.0  # that the envs took in the last rollout
         self.steps_done = 0  # within the rollout under way
+        self._envs = envs
+        self._actor = actor
+        self._noise = actor.noise
+        self._policy = actor.policy
+        self._state = actor.policy.initial_state(envs.count)
+        self._observations: Observations = {}
+        self._returns = np.zeros(envs.count)  # of the episodes under way
+        self._lengths = np.zeros(envs.count, np.int64)
+        self._last_actions = np.full((envs.count, actor.policy.actions.dims), np.nan, np.float32)
 
     def start(self, seeds: Sequence[int]) -> None:
+        """Begin the first episodes."""
         self._observations = self._envs.reset(seeds)
 
-    @torch.no_grad()
     def collect(self, n_steps: int) -> Rollout:
+        """Take `n_steps` steps in every env."""
         rollout = self._empty_rollout(n_steps)
-        self.env_seconds, self.steps_done = 0.0, 0
+        ends = [rollout.ends]
+        self.env_seconds = 0.0
+        self.steps_done = 0
         for t in range(n_steps):
-            for name, values in self._observations.items():
-                rollout.observations[name][t] = values
-            if self._policy.memory_width:
-                rollout.memories[t] = self._memories()
-            actions, rollout.prior_means[t] = self._act(self._observations, self._state, self._noise)
+            self._store_inputs(rollout, t)
+            actions, self._state = self._actor.act(self._observations, self._state)
             rollout.actions[t] = actions
+            rollout.prior_means[t] = self._actor.prior_means
             self.steps_done += self._envs.count
-            start = time.perf_counter()
-            self._observations, rewards, endings, idle = self._envs.step(actions)
-            self.env_seconds += time.perf_counter() - start
-            rollout.rewards[t] = rewards
-            if endings or idle:
-                prior_means, memories = self._prior_means(), self._memories()
-                for ending in endings:
-                    env = ending.env
-                    rollout.terminated[t, env], rollout.truncated[t, env] = ending.terminated, ending.truncated
-                    rollout.finals.append(Final(t, ending, prior_means[env : env + 1], memories[env : env + 1].copy()))
-                rollout.valid[t, idle] = False
-                self._restart([ending.env for ending in endings] + idle)
-        for name, values in self._observations.items():
-            rollout.observations[name][n_steps] = values
-        rollout.prior_means[n_steps], rollout.memories[n_steps] = self._prior_means(), self._memories()
+
+            started = time.perf_counter()
+            step = self._envs.step(actions)
+            self.env_seconds += time.perf_counter() - started
+
+            self._observations = step.observations
+            rollout.rewards[t] = step.rewards
+            self._returns += step.rewards
+            self._lengths += step.valid
+            if not step.is_ongoing:
+                rollout.terminated[t] = step.terminated
+                rollout.truncated[t] = step.truncated
+                rollout.valid[t] = step.valid
+                ended = step.ended
+                ends.append(self._close_episodes(t, step, ended.nonzero()[0]))
+                self._actor.restart(self._state, ended | ~step.valid)
+        self._store_inputs(rollout, n_steps)
+        rollout.prior_means[n_steps] = self._prior_means()
+        if len(ends) > 1:
+            rollout.ends = join_ends(ends)
         self._measure_jitter(rollout)
         return rollout
 
     def state_dict(self) -> Tree:
-        return {
-            "envs": self._envs.snapshots(),
+        return self._envs.state_dict() | {
             "state": to_arrays(self._state),
             "last_actions": self._last_actions,
             "noise": to_plain(self._noise.state_dict()),
@@ -88,38 +101,59 @@ class Collector:
 
     def load_state_dict(self, state: Tree, seeds: Sequence[int]) -> np.ndarray:
         """Replay the envs' episodes. Returns a mask of those that had to start anew, from their `seeds`."""
-        if len(state["envs"]) != self._envs.count:
-            raise GambolError(f"the checkpoint holds {len(state['envs'])} envs, and the config {self._envs.count}")
+        if len(state["last_actions"]) != self._envs.count:
+            stored = len(state["last_actions"])
+            raise GambolError(f"the checkpoint holds {stored} envs, and the config {self._envs.count}")
         for name, tensor in to_tensors(state["state"], self._policy.device).items():
             self._state[name].copy_(tensor)
         self._last_actions[:] = state["last_actions"]
         self._noise.load_state_dict(state["noise"])
-        self._observations, reasons = self._envs.restore(state["envs"], seeds)
-        lost = np.array([reason is not None for reason in reasons])
-        for reason, count in Counter(filter(None, reasons)).items():
+        restored = self._envs.load_state_dict(state, seeds)
+        self._observations = restored.observations
+        self._returns[:] = restored.returns
+        self._lengths[:] = restored.lengths
+        for reason, count in Counter(filter(None, restored.reasons)).items():
             log.warning(
-                f"Starting new episodes in {count} of {len(reasons)} envs: {reason}. "
+                f"Starting new episodes in {count} of {self._envs.count} envs: {reason}. "
                 "The run goes on, but not bit for bit as if it had never stopped."
             )
+        lost = np.array([reason is not None for reason in restored.reasons])
         if lost.any():
-            self._restart(np.flatnonzero(lost).tolist())
+            self._actor.restart(self._state, lost)
             self._last_actions[lost] = np.nan
         return lost
 
-    def _restart(self, envs: list[int]) -> None:
-        for tensor in self._state.values():
-            for env in envs:
-                tensor[env] = 0
-        mask = np.zeros(self._envs.count, bool)
-        mask[envs] = True
-        self._noise.reset(mask)
+    def _store_inputs(self, rollout: Rollout, t: int) -> None:
+        for name, rows in self._observations.items():
+            rollout.observations[name][t] = rows
+        if self._policy.memory_width:
+            rollout.memories[t] = self._memories()
+
+    def _close_episodes(self, t: int, step: EnvStep, envs: np.ndarray) -> EpisodeEnds:
+        """Describe the episodes of these envs, which ended at step `t`, before the policy's state is cleared."""
+        ends = EpisodeEnds(
+            steps=np.full(len(envs), t),
+            envs=envs,
+            observations={name: rows[envs] for name, rows in step.final_observations.items()},
+            prior_means=self._prior_means()[envs],
+            memories=self._memories()[envs],
+            returns=self._returns[envs],
+            lengths=self._lengths[envs],
+            successes=step.successes[envs],
+        )
+        self._returns[envs] = 0
+        self._lengths[envs] = 0
+        return ends
 
     def _prior_means(self) -> np.ndarray:
+        if not self._policy.prior_dims:
+            return np.empty((self._envs.count, 0), np.float32)
         return self._policy.prior_mean(self._state, self._envs.count).cpu().numpy()
 
     def _memories(self) -> np.ndarray:
-        memory = self._state.get("memory")
-        return np.empty((self._envs.count, 0), np.float32) if memory is None else memory.cpu().numpy()
+        if not self._policy.memory_width:
+            return np.empty((self._envs.count, 0), np.float32)
+        return self._state["memory"].cpu().numpy()
 
     def _measure_jitter(self, rollout: Rollout) -> None:
         layout = self._policy.actions
@@ -127,11 +161,13 @@ class Collector:
             return
         actions = rollout.actions[..., : layout.dims]
         carried = np.where(rollout.cuts[..., None], np.float32(np.nan), actions)
-        rollout.jitter[:] = layout.jitter(actions, np.concatenate([self._last_actions[None], carried[:-1]]))
+        previous = np.concatenate([self._last_actions[None], carried[:-1]])
+        rollout.jitter[:] = layout.jitter(actions, previous)
         self._last_actions = carried[-1].copy()
 
     def _empty_rollout(self, n_steps: int) -> Rollout:
-        policy, envs = self._policy, self._envs.count
+        policy = self._policy
+        envs = self._envs.count
         return Rollout(
             observations=policy.observations.empty(n_steps + 1, envs),
             prior_means=np.empty((n_steps + 1, envs, policy.prior_dims), np.float32),
@@ -142,5 +178,14 @@ class Collector:
             truncated=np.zeros((n_steps, envs), bool),
             valid=np.ones((n_steps, envs), bool),
             jitter=np.full((n_steps, envs), np.nan),
-            finals=[],
+            ends=EpisodeEnds(
+                steps=np.empty(0, np.int64),
+                envs=np.empty(0, np.int64),
+                observations=policy.observations.empty(0),
+                prior_means=np.empty((0, policy.prior_dims), np.float32),
+                memories=np.empty((0, policy.memory_width), np.float32),
+                returns=np.empty(0),
+                lengths=np.empty(0, np.int64),
+                successes=np.empty(0),
+            ),
         )

@@ -13,37 +13,49 @@ from gambol.policy.trunk import PolicyInputs
 Augment = Callable[[Mapping[str, Tensor]], dict[str, Tensor] | None]  # None while it has nothing to change them with
 
 
-class Consistency:
+class ConsistencyLoss:
     """weight · mean log(1 + KL(π(clean) ‖ π(changed)) + ½ (V(changed) − V(clean))²), on half of a minibatch.
 
     The clean side is the target and gets no gradient. σ is taken as the clean frame's on both sides. The logarithm
     mutes frames in which an object hides what matters, where no policy could agree.
     """
 
-    def __init__(self, policy: Policy, augment: Augment, weight: float) -> None:
-        self._policy, self._augment, self._weight = policy, augment, weight
+    def __init__(self, policy: Policy, augment: Augment, *, weight: float) -> None:
+        self._policy = policy
+        self._augment = augment
+        self._weight = weight
         self._losses: list[Tensor] = []
 
-    def __call__(self, sight: PolicyInputs, features: Tensor) -> Tensor:
-        policy, half = self._policy, slice((len(sight) + 1) // 2)
-        if (images := self._augment(sight[half].images)) is None:
+    def __call__(self, inputs: PolicyInputs, features: Tensor) -> Tensor:
+        """The loss of a minibatch, from its clean `inputs` and the `features` that the policy made of them."""
+        policy = self._policy
+        half = slice((len(inputs) + 1) // 2)
+        images = self._augment(inputs[half].images)
+        if images is None:
             return features.new_zeros(())
         with torch.no_grad():
-            (hidden, targets), values = policy.actor.forward(features[half]), policy.values(features[half])
-        changed = policy.features(replace(sight[half], images=images))
+            clean_hidden, clean_outputs = policy.actor.forward(features[half])
+            clean_values = policy.values(features[half])
+        changed = policy.features(replace(inputs[half], images=images))
+        _, outputs = policy.actor.forward(changed)
         sizes = [policy.actions.dims, *policy.actions.branches]
-        (mean, *logits), (true_mean, *true_logits) = (
-            x.split(sizes, dim=1) for x in (policy.actor.forward(changed)[1], targets)
-        )
-        losses = (policy.values(changed) - values).square().mean(dim=1) / 2
+        mean, *branches = outputs.split(sizes, dim=1)
+        clean_mean, *clean_branches = clean_outputs.split(sizes, dim=1)
+
+        divergences = (policy.values(changed) - clean_values).square().mean(dim=1) / 2
         if policy.std is not None:
-            std = gaussian.marginal_std(true_mean, policy.std.forward(hidden).detach())
-            losses = losses + ((mean - true_mean) / std).square().sum(dim=1) / 2
-        for new, true in zip(logits, true_logits, strict=True):
-            losses = losses + (true.softmax(dim=1) * (true.log_softmax(dim=1) - new.log_softmax(dim=1))).sum(dim=1)
-        self._losses.append((loss := losses.log1p().mean()).detach())
+            std = gaussian.marginal_std(clean_mean, policy.std.forward(clean_hidden).detach())
+            divergences = divergences + ((mean - clean_mean) / std).square().sum(dim=1) / 2
+        for logits, clean_logits in zip(branches, clean_branches, strict=True):
+            probabilities = clean_logits.softmax(dim=1)
+            log_ratios = clean_logits.log_softmax(dim=1) - logits.log_softmax(dim=1)
+            divergences = divergences + (probabilities * log_ratios).sum(dim=1)
+        loss = divergences.log1p().mean()
+        self._losses.append(loss.detach())
         return self._weight * loss
 
     def take_metrics(self) -> dict[str, float]:
-        losses, self._losses = self._losses, []
+        """The mean loss since the last call."""
+        losses = self._losses
+        self._losses = []
         return {"train/consistency_loss": torch.stack(losses).mean().item()} if losses else {}

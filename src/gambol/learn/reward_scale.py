@@ -7,7 +7,8 @@ import numpy as np
 from gambol.nets.moments import merge_moments
 from gambol.storage import Tree
 
-CLIP, ALL = 10.0, slice(None)
+CLIP = 10.0
+ALL_ENVS = slice(None)
 
 
 class RewardScale:
@@ -18,28 +19,40 @@ class RewardScale:
     """
 
     def __init__(self, envs: int, gamma: float) -> None:
+        self.returns = np.zeros(envs)  # discounted, of the episodes under way
         self._gamma = gamma
-        self.returns = np.zeros(envs)
         self._count = 0
-        self._mean, self._variance = np.zeros(2), np.zeros(2)  # of returns, and of rewards
+        # Each holds the moment of the returns, and then that of the rewards.
+        self._mean = np.zeros(2)
+        self._variance = np.zeros(2)
 
-    def __call__(self, rewards: np.ndarray, cuts: np.ndarray, valid: np.ndarray, envs: slice = ALL) -> np.ndarray:
+    def __call__(self, rewards: np.ndarray, cuts: np.ndarray, valid: np.ndarray, envs: slice = ALL_ENVS) -> np.ndarray:
         """Take in the (steps, envs) rewards of these envs, and return them scaled."""
-        returns, carries = rewards.copy(), self._gamma * ~cuts
+        discounts = self._gamma * ~cuts
+        returns = rewards.copy()
         returns[0] += self.returns[envs]
         for t in range(1, len(rewards)):
-            returns[t] += carries[t - 1] * returns[t - 1]
-        self.returns[envs] = carries[-1] * returns[-1]
-        seen = np.stack([returns[valid], rewards[valid]], axis=1)
-        self._mean, self._variance = merge_moments(self._count, self._mean, self._variance, seen)
-        self._count += len(seen)
-        spread = math.sqrt(max(self._variance[0], self._variance[1] + self._mean[1] ** 2))
-        return np.clip(rewards / (spread or 1.0), -CLIP, CLIP)
+            returns[t] += discounts[t - 1] * returns[t - 1]
+        self.returns[envs] = discounts[-1] * returns[-1]
 
-    def state_dict(self, envs: slice = ALL) -> Tree:
-        moments = {"count": self._count, "mean": self._mean, "variance": self._variance}
-        return {"returns": self.returns[envs].copy()} | moments
+        samples = np.stack([returns[valid], rewards[valid]], axis=1)
+        self._mean, self._variance = merge_moments(self._count, self._mean, self._variance, samples)
+        self._count += len(samples)
+        return_variance = self._variance[0]
+        reward_mean_square = self._variance[1] + self._mean[1] ** 2
+        divisor = math.sqrt(max(return_variance, reward_mean_square)) or 1.0
+        return np.clip(rewards / divisor, -CLIP, CLIP)
+
+    def state_dict(self, envs: slice = ALL_ENVS) -> Tree:
+        return {
+            "returns": self.returns[envs].copy(),
+            "count": self._count,
+            "mean": self._mean,
+            "variance": self._variance,
+        }
 
     def load_state_dict(self, state: Tree) -> None:
-        self.returns[:], self._count = state["returns"], int(state["count"])
-        self._mean, self._variance = np.array(state["mean"]), np.array(state["variance"])
+        self.returns[:] = state["returns"]
+        self._count = int(state["count"])
+        self._mean = np.array(state["mean"])
+        self._variance = np.array(state["variance"])

@@ -2,15 +2,15 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 
-from gambol.config.options import Config, LearnOptions
+from gambol.config.options import Config
 from gambol.config.signals import EXTRINSIC, extrinsic
 from gambol.errors import GambolError
-from gambol.learn.reward_scale import ALL, RewardScale
+from gambol.learn.reward_scale import ALL_ENVS, RewardScale
 from gambol.learn.rollout import Rollout, join_rollouts
 from gambol.nets.tensors import to_nested_tensors, to_plain, to_tensor
 from gambol.policy.network import Policy
@@ -22,51 +22,53 @@ _LEAST_STEPS_TO_LEARN = 128  # from fragments, which one by one would give signa
 
 
 class Rewards:
-    """The env's reward comes first on every axis of signals, even when its `strength` of 0 turns it off."""
+    """Turns rollouts into the rewards to learn from, with a column for the env's reward and one for each signal.
 
-    def __init__(
-        self, policy: Policy, options: LearnOptions, envs: int, signals: Sequence[Signal], strength: float, fade: bool
-    ) -> None:
-        self._policy, self._options, self._signals = policy, options, signals
-        self._strength, self._fade = strength, fade
-        self.scale = RewardScale(envs, options.gamma)
-        self._rewarded: deque[bool] = deque(maxlen=_EPISODES_FOR_FADING)
-        self._unlearnt: list[Rollout] = []
+    The env's reward comes first on every axis of signals, even when its strength of 0 turns it off.
+
+    Attributes:
+        gammas: Each column's discount.
+        survives_termination: Whether a column's value runs on past the end of an episode.
+        is_on: Whether a column has any strength.
+    """
+
+    def __init__(self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> None:
+        self._policy = policy
+        self._options = config.learn
+        self._signals: Sequence[Signal] = signals
+        self._env_strength = extrinsic(config.rewards.signals).strength
+        self._fades = config.rewards.fade_signals
+        self._successes: deque[bool] = deque(maxlen=_EPISODES_FOR_FADING)
+        self._unlearnt_fragments: list[Rollout] = []
         self._losses: dict[str, float] = {}
-        self.gammas = np.array([options.gamma, *(signal.gamma for signal in signals)])
-        self.survives = np.array([False, *(signal.survives_termination for signal in signals)])
-        self.is_on = np.array([strength, *(signal.strength for signal in signals)]) != 0
+        self.scale = RewardScale(envs, config.learn.gamma)
+        self.gammas = np.array([config.learn.gamma, *(signal.gamma for signal in signals)])
+        self.survives_termination = np.array([False, *(signal.survives_termination for signal in signals)])
+        self.is_on = np.array([self._env_strength, *(signal.strength for signal in signals)]) != 0
 
-    @classmethod
-    def of(cls, config: Config, policy: Policy, envs: int, signals: Sequence[Any]) -> Self:
-        strength = extrinsic(config.rewards.signals).strength
-        return cls(policy, config.learn, envs, signals, strength, config.rewards.fade_signals)
-
-    def give(self, rollout: Rollout, envs: slice = ALL) -> tuple[np.ndarray, dict[str, float]]:
+    def compute(self, rollout: Rollout, envs: slice = ALL_ENVS) -> tuple[np.ndarray, dict[str, float]]:
         """The rewards to learn from, (steps, envs, signals), and metrics. Signals score first, and then learn.
 
-        A fragment holds only some `envs`.
+        A fragment, which is the rollout of one asynchronous worker, holds only some `envs`.
         """
         rewards = np.zeros((*rollout.rewards.shape, len(self.gammas)))
-        rewards[..., 0] = self._strength * self._extrinsic(rollout, envs)
+        rewards[..., 0] = self._env_strength * self._extrinsic(rollout, envs)
         if not self._signals:
             return rewards, {}
-        batch, valid, factor = self._transitions(rollout), rollout.valid, self._fading(rollout)
+        valid = rollout.valid
+        transitions = to_transitions(rollout, self._policy)
+        fading = self._fading(rollout)
+        training_batch = transitions if envs == ALL_ENVS else self._gather_fragments(rollout)
         metrics = {f"signals/{EXTRINSIC}/raw_reward": float(rollout.rewards[valid].mean())}
-        lesson = batch if envs == ALL else self._gathered(rollout)
-        for column, signal in enumerate(self._signals, 1):
-            scaled, raw = (part.detach().cpu().numpy()[valid] for part in self._score(signal, batch, envs))
-            if not np.isfinite(scaled).all():
-                raise GambolError(f"the signal {signal.name} gave the reward {scaled[~np.isfinite(scaled)][0]}")
-            rewards[valid, column] = factor * scaled
+        for column, signal in enumerate(self._signals, start=1):
+            scaled, raw = (part.detach().cpu().numpy()[valid] for part in self._score(signal, transitions, envs))
+            check_signal_rewards(signal, scaled)
+            rewards[valid, column] = fading * scaled
             metrics[f"signals/{signal.name}/raw_reward"] = float(raw.mean())
-            if lesson is not None:
-                self._losses |= {tag: float(value) for tag, value in (signal.update(lesson) or {}).items()}
-        sizes = np.abs(rewards[valid]).mean(axis=0)
-        for column, name in enumerate([EXTRINSIC, *(signal.name for signal in self._signals)]):
-            metrics[f"signals/{name}/reward"] = float(rewards[valid, column].mean())
-            metrics[f"signals/{name}/share"] = float(sizes[column] / (sizes.sum() or 1.0))
-        return rewards, metrics | self._losses
+            if training_batch is not None:
+                losses = signal.update(training_batch) or {}
+                self._losses |= {tag: float(value) for tag, value in losses.items()}
+        return rewards, metrics | self._shares(rewards[valid]) | self._losses
 
     def restart(self, envs: np.ndarray) -> None:
         """The envs of this mask have begun new episodes, and no rollout has said so."""
@@ -75,67 +77,98 @@ class Rewards:
             signal.reset(torch.from_numpy(envs))
 
     def state_dict(self) -> Tree:
-        signals = [to_plain(signal.state_dict()) for signal in self._signals]
-        return {"reward_scale": self.scale.state_dict(), "rewarded": list(self._rewarded), "signals": signals}
+        return {
+            "reward_scale": self.scale.state_dict(),
+            "rewarded": list(self._successes),
+            "signals": [to_plain(signal.state_dict()) for signal in self._signals],
+        }
 
     def load_state_dict(self, state: Tree) -> None:
         self.scale.load_state_dict(state["reward_scale"])
-        self._rewarded.extend(state["rewarded"])
+        self._successes.extend(state["rewarded"])
         for signal, signal_state in zip(self._signals, state["signals"], strict=True):
             signal.load_state_dict(to_nested_tensors(signal_state, torch.device("cpu")))
 
     def _extrinsic(self, rollout: Rollout, envs: slice) -> np.ndarray:
-        options, rewards = self._options, rollout.rewards
+        """The env's reward, clipped, penalised for jitter and scaled as the options say."""
+        options = self._options
+        rewards = rollout.rewards
         if options.clip_reward is not None:
             rewards = rewards.clip(-options.clip_reward, options.clip_reward)
         if options.action_rate_penalty:
             rewards = rewards - options.action_rate_penalty * np.nan_to_num(rollout.jitter)
-        return self.scale(rewards, rollout.cuts, rollout.valid, envs) if options.normalize_reward else rewards
+        if options.normalize_reward:
+            rewards = self.scale(rewards, rollout.cuts, rollout.valid, envs)
+        return rewards
 
-    def _score(self, signal: Signal, batch: Transitions, envs: slice) -> Sequence[torch.Tensor]:
+    def _score(self, signal: Signal, transitions: Transitions, envs: slice) -> Sequence[torch.Tensor]:
         """A signal that follows each env's episode gets a fragment in its place among all envs."""
-        if envs == ALL or not signal.follows_envs:
-            return signal.score(batch)
-        return [part[:, envs] for part in signal.score(Transitions(*_pad(tuple(batch), envs, len(self.scale.returns))))]
+        if envs == ALL_ENVS or not signal.follows_envs:
+            return signal.score(transitions)
+        padded = Transitions(*_pad(tuple(transitions), envs, total=len(self.scale.returns)))
+        return [part[:, envs] for part in signal.score(padded)]
 
-    def _gathered(self, fragment: Rollout) -> Transitions | None:
-        self._unlearnt.append(fragment)
-        if sum(each.steps for each in self._unlearnt) < _LEAST_STEPS_TO_LEARN:
+    def _gather_fragments(self, fragment: Rollout) -> Transitions | None:
+        """All fragments since the signals last learnt, once they make a batch that is large enough."""
+        self._unlearnt_fragments.append(fragment)
+        if sum(each.steps for each in self._unlearnt_fragments) < _LEAST_STEPS_TO_LEARN:
             return None
-        whole, self._unlearnt = join_rollouts(self._unlearnt), []
-        return self._transitions(whole)
+        whole = join_rollouts(self._unlearnt_fragments)
+        self._unlearnt_fragments = []
+        return to_transitions(whole, self._policy)
 
     def _fading(self, rollout: Rollout) -> float:
         """The share of recent episodes that failed. Where the env does not say, a positive return is a success."""
-        if not self._fade:
+        if not self._fades:
             return 1.0
-        endings = (final.ending for final in rollout.finals)
-        self._rewarded.extend(end.total_reward > 0 if end.success is None else end.success for end in endings)
-        return 1 - sum(self._rewarded) / _EPISODES_FOR_FADING
+        ends = rollout.ends
+        succeeded = np.where(np.isnan(ends.successes), ends.returns > 0, ends.successes == 1)
+        self._successes.extend(succeeded.tolist())
+        return 1 - sum(self._successes) / _EPISODES_FOR_FADING
 
-    def _transitions(self, rollout: Rollout) -> Transitions:
-        policy, (steps, envs) = self._policy, rollout.valid.shape
-        following = {name: array[1:].copy() for name, array in rollout.observations.items()}
-        for final in rollout.finals:
-            for name, array in final.ending.observation.items():
-                following[name][final.step, final.ending.env] = array[0]
-        parts = (
-            policy.observations.nest({name: array[:-1] for name, array in rollout.observations.items()}),
-            policy.actions.to_batch(rollout.actions.reshape(steps * envs, -1), (steps, envs)),
-            policy.observations.nest(following),
-        )
-        flags = rollout.terminated | rollout.truncated, rollout.valid
-        return Transitions(
-            *to_nested_tensors(parts, policy.device), *(to_tensor(flag, policy.device) for flag in flags)
-        )
+    def _shares(self, rewards: np.ndarray) -> dict[str, float]:
+        """Each column's mean in `rewards` (steps, signals), and its share of all absolute reward."""
+        sizes = np.abs(rewards).mean(axis=0)
+        metrics = {}
+        for column, name in enumerate([EXTRINSIC, *(signal.name for signal in self._signals)]):
+            metrics[f"signals/{name}/reward"] = float(rewards[:, column].mean())
+            metrics[f"signals/{name}/share"] = float(sizes[column] / (sizes.sum() or 1.0))
+        return metrics
 
 
-def _pad(tree: Any, envs: slice, total: int) -> Any:
-    """Other envs are marked as not valid, and hold copies of the first, whose values lie in their spaces."""
+def check_signal_rewards(signal: Signal, rewards: np.ndarray) -> None:
+    """Stop the run if a signal gave NaN or infinity."""
+    finite = np.isfinite(rewards)
+    if not finite.all():
+        raise GambolError(f"the signal {signal.name} gave the reward {rewards[~finite][0]}")
+
+
+def to_transitions(rollout: Rollout, policy: Policy) -> Transitions:
+    """A rollout as signals read it: tensors in the env's own units, nested as its spaces are."""
+    steps, envs = rollout.valid.shape
+    device = policy.device
+    observations = policy.observations.nest({name: rows[:-1] for name, rows in rollout.observations.items()})
+    actions = policy.actions.to_batch(rollout.actions.reshape(steps * envs, -1), leading=(steps, envs))
+    next_observations = policy.observations.nest(rollout.next_observations())
+    return Transitions(
+        to_nested_tensors(observations, device),
+        to_nested_tensors(actions, device),
+        to_nested_tensors(next_observations, device),
+        to_tensor(rollout.terminated | rollout.truncated, device),
+        to_tensor(rollout.valid, device),
+    )
+
+
+def _pad(tree: Any, envs: slice, *, total: int) -> Any:
+    """Widen a fragment to all envs. The others are marked as not valid, and hold copies of the fragment's first env,
+    whose values lie in their spaces.
+    """
     if isinstance(tree, dict):
-        return {key: _pad(value, envs, total) for key, value in tree.items()}
+        return {key: _pad(value, envs, total=total) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
-        return type(tree)(_pad(value, envs, total) for value in tree)
-    padded = tree[:, [0] * total] * (tree.dtype != torch.bool)
+        return type(tree)(_pad(value, envs, total=total) for value in tree)
+    padded = tree[:, [0] * total]
+    if tree.dtype == torch.bool:
+        padded[:] = False
     padded[:, envs] = tree
     return padded

@@ -1,27 +1,33 @@
 """What a policy did and saw over a stretch of steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from gambol.envs.batch import Ending
-from gambol.spaces.observations import Observations
+from gambol.spaces.observations import Observations, join_observations
 
 
-class Final(NamedTuple):
-    """Where an episode ended, and what the policy would have seen next had it gone on."""
+@dataclass(frozen=True, kw_only=True)
+class EpisodeEnds:
+    """The E episodes that ended within a rollout, in order of time, each with what the policy would have seen next."""
 
-    step: int
-    ending: Ending
-    prior_mean: np.ndarray  # (1, prior_dims)
-    memory: np.ndarray  # (1, memory_width)
+    steps: np.ndarray  # (E,), the last step of each
+    envs: np.ndarray  # (E,)
+    observations: Observations  # each (E, ...), the true final ones
+    prior_means: np.ndarray  # (E, prior_dims)
+    memories: np.ndarray  # (E, memory_width)
+    returns: np.ndarray  # (E,), of the whole episode, in the env's own reward
+    lengths: np.ndarray  # (E,)
+    successes: np.ndarray  # (E,), 1 or 0, or NaN where the env does not say
+
+    def __len__(self) -> int:
+        return len(self.steps)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Rollout:
-    """T steps of N envs. Row t + 1 of `observations` follows row t, except where `finals` has the true successor."""
+    """T steps of N envs. Row t + 1 of `observations` follows row t, except where `ends` has the true successor."""
 
     observations: Observations  # each (T + 1, N, ...), in its own dtype
     prior_means: np.ndarray  # (T + 1, N, prior_dims)
@@ -32,10 +38,11 @@ class Rollout:
     truncated: np.ndarray  # (T, N)
     valid: np.ndarray  # (T, N); False where an env took no action
     jitter: np.ndarray  # (T, N), of each action against the one before; NaN where there is none
-    finals: list[Final]
+    ends: EpisodeEnds
 
     @property
     def steps(self) -> int:
+        """The number of actions that were taken."""
         return int(self.valid.sum())
 
     @property
@@ -43,13 +50,36 @@ class Rollout:
         """(T, N); True where the next step does not go on from this one."""
         return self.terminated | self.truncated | ~self.valid
 
+    def next_observations(self) -> Observations:
+        """Each (T, N, ...): what each action led to, which at an episode's end is its final observation."""
+        following = {name: rows[1:].copy() for name, rows in self.observations.items()}
+        for name, finals in self.ends.observations.items():
+            following[name][self.ends.steps, self.ends.envs] = finals
+        return following
+
+
+def join_ends(parts: Sequence[EpisodeEnds]) -> EpisodeEnds:
+    """All of them, in order of time. Those of one step keep the order of `parts`."""
+    order = np.concatenate([part.steps for part in parts]).argsort(kind="stable")
+    arrays = {
+        field.name: np.concatenate([getattr(part, field.name) for part in parts])[order]
+        for field in fields(EpisodeEnds)
+        if field.name != "observations"
+    }
+    observations = join_observations([part.observations for part in parts])
+    return EpisodeEnds(observations={name: rows[order] for name, rows in observations.items()}, **arrays)
+
 
 def join_rollouts(parts: Sequence[Rollout]) -> Rollout:
-    """Of equal shapes, with their envs side by side."""
-    envs, finals = parts[0].valid.shape[1], []
-    for at, part in enumerate(parts):
-        finals += [each._replace(ending=each.ending._replace(env=at * envs + each.ending.env)) for each in part.finals]
-    names = (name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray))
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts], axis=1) for name in names}
-    seen = {name: np.concatenate([part.observations[name] for part in parts], axis=1) for name in parts[0].observations}
-    return Rollout(seen, **arrays, finals=sorted(finals, key=lambda final: final.step))
+    """Rollouts of equal shapes as one, with their envs side by side."""
+    envs = parts[0].valid.shape[1]
+    ends = join_ends([replace(part.ends, envs=index * envs + part.ends.envs) for index, part in enumerate(parts)])
+    arrays = {
+        field.name: np.concatenate([getattr(part, field.name) for part in parts], axis=1)
+        for field in fields(Rollout)
+        if field.name not in ("observations", "ends")
+    }
+    observations = {
+        name: np.concatenate([part.observations[name] for part in parts], axis=1) for name in parts[0].observations
+    }
+    return Rollout(observations=observations, ends=ends, **arrays)

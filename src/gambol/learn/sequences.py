@@ -11,7 +11,9 @@ def number_places(valid: np.ndarray, cuts: np.ndarray, length: int) -> np.ndarra
     """
     starts = np.concatenate([np.ones_like(cuts[:1]), cuts[:-1]])
     starts[::length] = True
-    return (1 + starts.T).cumsum().reshape(starts.T.shape).T[valid]
+    strides = 1 + starts.T  # env by env, with a gap before each sequence
+    places = strides.cumsum().reshape(strides.shape).T
+    return places[valid]
 
 
 def shuffle_sequences(places: np.ndarray, epochs: int, generator: np.random.Generator) -> np.ndarray:

@@ -1,69 +1,95 @@
 """What training looked like: recent episodes, jitter, and stretches of actions for the report."""
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
-from gambol.learn.evaluation import TRACE_STEPS, success_rate
+from gambol.actors.evaluation import TRACE_STEPS
+from gambol.actors.play import success_rate
+from gambol.envs.batch import success_flags
 from gambol.learn.rollout import Rollout
 from gambol.storage import Tree
 
 RECENT_EPISODES = 100
+_LATE_FROM = 0.9  # the share of the steps after which jitter counts towards the closing figure
+_MARKS_PER_RUN = 1000  # marks lie at least this fraction of the steps so far apart
+
+
+class _JitterTotal(NamedTuple):
+    """The sum and the count of all jitter up to a step."""
+
+    step: int
+    total: float
+    samples: int
 
 
 class TrainingStatistics:
+    """`first_actions` and `last_actions` are those of the first env, at the start of training and lately."""
+
     def __init__(self, action_width: int) -> None:
+        self.first_actions = np.empty((0, action_width), np.float32)
+        self.last_actions = np.empty((0, action_width), np.float32)
         self._episodes: deque[tuple[float, int, bool | None]] = deque(maxlen=RECENT_EPISODES)
-        self._ended = 0
-        # Running totals (step, sum, count). Marks over the last tenth give its jitter wherever the run ends.
-        self._jitter = (0, 0.0, 0)
+        self._episode_count = 0
+        self._jitter = _JitterTotal(step=0, total=0.0, samples=0)
+        # Earlier totals, over the last tenth of the steps, give that tenth's jitter wherever the run ends.
         self._marks = deque([self._jitter])
-        self.first_actions = self.last_actions = np.empty((0, action_width), np.float32)  # of env 0
 
-    def add(self, rollout: Rollout, step: int, holds_first_env: bool = True) -> dict[str, float]:
+    def add(self, rollout: Rollout, step: int, *, holds_first_env: bool = True) -> dict[str, float]:
         """Take in the rollout that ended at `step`, and return metrics under Stable-Baselines3's names."""
-        endings = (final.ending for final in rollout.finals)
-        self._episodes.extend((end.total_reward, end.length, end.success) for end in endings)
-        actions = rollout.actions[rollout.valid[:, 0] & holds_first_env, 0]
-        if len(self.first_actions) < TRACE_STEPS:
-            self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]
-        self.last_actions = np.concatenate([self.last_actions, actions])[-TRACE_STEPS:]
-
-        self._ended += len(rollout.finals)
-        metrics: dict[str, float] = {"time/episodes": self._ended}
-        if self._episodes:
-            returns, lengths, successes = zip(*self._episodes, strict=True)
-            metrics["rollout/ep_rew_mean"] = sum(returns) / len(returns)
-            metrics["rollout/ep_len_mean"] = sum(lengths) / len(lengths)
-            if (rate := success_rate(successes)) is not None:
-                metrics["rollout/success_rate"] = rate
-        jitter = rollout.jitter[~np.isnan(rollout.jitter)]
-        if jitter.size:
-            metrics["rollout/jitter"] = float(jitter.mean())
-        self._jitter = (step, self._jitter[1] + float(jitter.sum()), self._jitter[2] + jitter.size)
-        if step - self._marks[-1][0] >= step / 1000:
-            self._marks.append(self._jitter)
-        while len(self._marks) > 1 and self._marks[1][0] <= 0.9 * step:
-            self._marks.popleft()
-        return metrics
+        if holds_first_env:
+            self._add_actions(rollout.actions[rollout.valid[:, 0], 0])
+        return self._add_episodes(rollout) | self._add_jitter(rollout, step)
 
     def late_jitter(self) -> float | None:
         """The jitter of the rollouts that cover the last tenth of training."""
-        (_, total, count), (_, total_before, count_before) = self._jitter, self._marks[0]
-        return (total - total_before) / (count - count_before) if count > count_before else None
+        count = self._jitter.samples - self._marks[0].samples
+        return (self._jitter.total - self._marks[0].total) / count if count else None
 
     def state_dict(self) -> Tree:
         return {
             "episodes": list(self._episodes),
-            "ended": self._ended,
-            "jitter": self._jitter,
-            "marks": list(self._marks),
+            "ended": self._episode_count,
+            "jitter": list(self._jitter),
+            "marks": [list(mark) for mark in self._marks],
             "first_actions": self.first_actions,
             "last_actions": self.last_actions,
         }
 
     def load_state_dict(self, state: Tree) -> None:
         self._episodes.extend(state["episodes"])
-        self._ended = state["ended"]
-        self._jitter, self._marks = state["jitter"], deque(state["marks"])
-        self.first_actions, self.last_actions = state["first_actions"], state["last_actions"]
+        self._episode_count = state["ended"]
+        self._jitter = _JitterTotal(*state["jitter"])
+        self._marks = deque(_JitterTotal(*mark) for mark in state["marks"])
+        self.first_actions = state["first_actions"]
+        self.last_actions = state["last_actions"]
+
+    def _add_actions(self, actions: np.ndarray) -> None:
+        if len(self.first_actions) < TRACE_STEPS:
+            self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]
+        self.last_actions = np.concatenate([self.last_actions, actions])[-TRACE_STEPS:]
+
+    def _add_episodes(self, rollout: Rollout) -> dict[str, float]:
+        ends = rollout.ends
+        flags = success_flags(ends.successes)
+        self._episodes.extend(zip(ends.returns.tolist(), ends.lengths.tolist(), flags, strict=True))
+        self._episode_count += len(ends)
+        metrics: dict[str, float] = {"time/episodes": self._episode_count}
+        if self._episodes:
+            returns, lengths, successes = zip(*self._episodes, strict=True)
+            metrics["rollout/ep_rew_mean"] = sum(returns) / len(returns)
+            metrics["rollout/ep_len_mean"] = sum(lengths) / len(lengths)
+            rate = success_rate(successes)
+            if rate is not None:
+                metrics["rollout/success_rate"] = rate
+        return metrics
+
+    def _add_jitter(self, rollout: Rollout, step: int) -> dict[str, float]:
+        jitter = rollout.jitter[~np.isnan(rollout.jitter)]
+        self._jitter = _JitterTotal(step, self._jitter.total + float(jitter.sum()), self._jitter.samples + jitter.size)
+        if step - self._marks[-1].step >= step / _MARKS_PER_RUN:
+            self._marks.append(self._jitter)
+        while len(self._marks) > 1 and self._marks[1].step <= _LATE_FROM * step:
+            self._marks.popleft()
+        return {"rollout/jitter": float(jitter.mean())} if jitter.size else {}

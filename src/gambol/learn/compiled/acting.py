@@ -11,7 +11,7 @@ from gambol.nets.jit import entry_point, helper
 
 
 @entry_point
-def think(
+def run_actor(
     weights: np.ndarray,
     layers: np.ndarray,
     activation: int,
@@ -23,7 +23,10 @@ def think(
     history: np.ndarray,
     prior_mean: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fill `prior_mean`, and return the actor's features and outputs. `history` is (envs, window, prior_dims)."""
+    """Standardise the `raw` features, fill `prior_mean`, and return the actor's last hidden features and its outputs.
+
+    `history` holds the past actions, (envs, window, prior_dims).
+    """
     envs, width = raw.shape
     inputs = np.empty((envs, width + history.shape[2]), float32)
     for env in range(envs):
@@ -33,9 +36,10 @@ def think(
             total = float32(0)
             for past in range(len(prior_weights)):
                 total += prior_weights[past] * history[env, past, dim]
-            inputs[env, width + dim] = prior_mean[env, dim] = total
-    trail = dense.forward(weights, layers, activation, inputs)
-    return trail[-2], trail[-1]
+            prior_mean[env, dim] = total
+            inputs[env, width + dim] = total
+    activations = dense.forward(weights, layers, activation, inputs)
+    return activations[-2], activations[-1]
 
 
 @helper
@@ -57,10 +61,10 @@ def sample(
     high: np.ndarray,
     history: np.ndarray,
 ) -> np.ndarray:
-    """Return the actions, and move `history` on by one step."""
+    """Return the actions for the noise `eps`, and move `history` on by one step."""
     dims = model.dims
     actions = np.empty((len(outputs), dims + len(model.branches)), float32)
-    free, mapped = heads.std_parts(weights, model, features)
+    free_factor, state_factor = heads.std_parts(weights, model, features)
     for env in range(len(outputs)):
         past = history[env].reshape(-1)
         older = past[dims:]
@@ -68,7 +72,7 @@ def sample(
             past[i] = older[i]
         for dim in range(dims):
             mean: float = np.float64(outputs[env, dim])
-            std = model.min_std + free[dim, 0] * mapped[env, dim, 0]
+            std = model.min_std + free_factor[dim, heads.VALUE] * state_factor[env, dim, heads.VALUE]
             if model.has_prior:
                 mean, std, _ = heads.fuse(mean, std, np.float64(prior_mean[env, dim]), model.prior_variance)
             actions[env, dim] = mean + model.f_sigma * std * eps[env, dim]
@@ -76,11 +80,13 @@ def sample(
                 history[env, -1, dim] = min(max(actions[env, dim], low[dim]), high[dim])
         start = dims
         for branch in range(len(model.branches)):
-            best, chosen = -np.inf, 0
+            best = -np.inf
+            chosen = 0
             for choice in range(model.branches[branch]):
                 score = outputs[env, start + choice] + gumbel(np.float64(eps[env, start + choice]))
                 if score > best:
-                    best, chosen = score, choice
+                    best = score
+                    chosen = choice
             actions[env, dims + branch] = chosen
             start += model.branches[branch]
     return actions

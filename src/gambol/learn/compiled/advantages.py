@@ -9,6 +9,7 @@ from gambol.nets.jit import entry_point
 def gae(
     rewards: np.ndarray, values: np.ndarray, next_values: np.ndarray, cuts: np.ndarray, gammas: np.ndarray, lam: float
 ) -> np.ndarray:
+    """Advantages (steps, envs, signals), with the arguments and the result of the numpy version."""
     steps, envs, signals = rewards.shape
     advantages = np.empty(rewards.shape)
     for t in range(steps - 1, -1, -1):

@@ -8,6 +8,7 @@ from numpy import float32
 from gambol.learn.compiled.model import RELU, TANH
 from gambol.nets.jit import helper
 
+_TANH_LIMIT = 7.5  # past it, tanh is ±1 to within the approximation's error
 # Polynomials in x², highest power first.
 _TANH_TOP = np.array([1, 2145, 675675, 64324260, 1964187225, 13749310575], float32)
 _TANH_BOTTOM = np.array([66, 45045, 7567560, 413513100, 6547290750, 13749310575], float32)
@@ -16,18 +17,21 @@ _TANH_BOTTOM = np.array([66, 45045, 7567560, 413513100, 6547290750, 13749310575]
 @helper
 def tanh(x: float32) -> float32:
     """Lambert's continued fraction, cut at depth 11: within 7e-7, and unlike libm's it runs on SIMD lanes."""
-    x = float32(7.5) if x > float32(7.5) else x
-    x = float32(-7.5) if x < float32(-7.5) else x
+    x = float32(_TANH_LIMIT) if x > float32(_TANH_LIMIT) else x
+    x = float32(-_TANH_LIMIT) if x < float32(-_TANH_LIMIT) else x
     u = x * x
-    top = bottom = float32(0)
+    top = float32(0)
+    bottom = float32(0)
     for index in range(len(_TANH_TOP)):
-        top, bottom = top * u + _TANH_TOP[index], bottom * u + _TANH_BOTTOM[index]
+        top = top * u + _TANH_TOP[index]
+        bottom = bottom * u + _TANH_BOTTOM[index]
     return x * top / bottom
 
 
 @helper
 def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    start, bias_start, width, count = layer[0], layer[1], layer[2], layer[3]
+    """One layer's outputs, before its activation."""
+    start, bias_start, width, count = layer
     if count == 0:
         return np.empty((len(inputs), 0), float32)
     outputs = np.dot(inputs, weights[start : start + count * width].reshape(count, width).T)
@@ -41,7 +45,7 @@ def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.nda
 @helper
 def linear_backward(layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray, gradient: np.ndarray) -> None:
     """Write the gradient of the layer's weight and bias."""
-    start, bias_start, width, count = layer[0], layer[1], layer[2], layer[3]
+    start, bias_start, width, count = layer
     np.dot(d_outputs.T, inputs, gradient[start : start + count * width].reshape(count, width))
     d_bias = gradient[bias_start : bias_start + count]
     for column in range(count):
@@ -53,12 +57,14 @@ def linear_backward(layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray
 
 @helper
 def input_gradient(weights: np.ndarray, layer: np.ndarray, d_outputs: np.ndarray) -> np.ndarray:
-    start, width, count = layer[0], layer[2], layer[3]
+    """The gradient of a layer's inputs, from that of its outputs."""
+    start, _, width, count = layer
     return np.dot(d_outputs, weights[start : start + count * width].reshape(count, width))
 
 
 @helper
 def activate(values: np.ndarray, activation: int) -> None:
+    """Apply tanh, ReLU or ELU in place."""
     flat = values.reshape(-1)
     if activation == TANH:
         for i in range(len(flat)):
@@ -74,7 +80,8 @@ def activate(values: np.ndarray, activation: int) -> None:
 @helper
 def activate_backward(values: np.ndarray, d_values: np.ndarray, activation: int) -> None:
     """Carry `d_values` back through the activation, in place. Each slope follows from the output."""
-    flat, d_flat = values.reshape(-1), d_values.reshape(-1)
+    flat = values.reshape(-1)
+    d_flat = d_values.reshape(-1)
     if activation == TANH:
         for i in range(len(flat)):
             d_flat[i] *= float32(1) - flat[i] * flat[i]
@@ -89,13 +96,13 @@ def activate_backward(values: np.ndarray, d_values: np.ndarray, activation: int)
 @helper
 def forward(weights: np.ndarray, layers: np.ndarray, activation: int, inputs: np.ndarray) -> list[np.ndarray]:
     """The inputs, each hidden layer's features, and the outputs."""
-    trail = [inputs]
+    activations = [inputs]
     for index in range(len(layers)):
-        outputs = linear(weights, layers[index], trail[index])
+        outputs = linear(weights, layers[index], activations[index])
         if index < len(layers) - 1:
             activate(outputs, activation)
-        trail.append(outputs)
-    return trail
+        activations.append(outputs)
+    return activations
 
 
 @helper
@@ -103,18 +110,18 @@ def backward(
     weights: np.ndarray,
     layers: np.ndarray,
     activation: int,
-    trail: list[np.ndarray],
+    activations: list[np.ndarray],
     d_outputs: np.ndarray,
     d_features: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
     """Write every layer's gradient. `d_features`, unless empty, reaches the last hidden layer from a second head."""
     for index in range(len(layers) - 1, -1, -1):
-        linear_backward(layers[index], trail[index], d_outputs, gradient)
+        linear_backward(layers[index], activations[index], d_outputs, gradient)
         if index > 0:
             d_outputs = input_gradient(weights, layers[index], d_outputs)
             if index == len(layers) - 1:
                 for row in range(d_features.shape[0]):
                     for column in range(d_features.shape[1]):
                         d_outputs[row, column] += d_features[row, column]
-            activate_backward(trail[index], d_outputs, activation)
+            activate_backward(activations[index], d_outputs, activation)

@@ -8,14 +8,19 @@ from gambol.learn.compiled.dense import input_gradient, linear, linear_backward
 from gambol.learn.compiled.model import ABS, EXP, SOFTPLUS, Model
 from gambol.nets.jit import helper
 
+VALUE = 0  # the two entries of a factor of σ
+SLOPE = 1
+LOG_PROB = 0  # the two rows of the totals, and of their derivatives
+ENTROPY = 1
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_SOFTPLUS_LINEAR_FROM = 20  # as in torch
 
 
 @helper
 def positive(raw: float, kind: int, beta: float) -> tuple[float, float]:
     """A positivity map's value and slope."""
     if kind == SOFTPLUS:
-        if beta * raw > 20:
+        if beta * raw > _SOFTPLUS_LINEAR_FROM:
             return raw, 1.0
         power = math.exp(beta * raw)
         return math.log1p(power) / beta, power / (1 + power)
@@ -30,20 +35,25 @@ def positive(raw: float, kind: int, beta: float) -> tuple[float, float]:
 def std_parts(weights: np.ndarray, model: Model, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """σ's free factor (dims, 2) and the state's factor (batch, dims, 2), as value and slope. An absent one is 1."""
     raw = linear(weights, model.std_layer, features)
-    free, mapped = np.empty((model.dims, 2)), np.empty((len(features), model.dims, 2))
+    free_factor = np.empty((model.dims, 2))
+    state_factor = np.empty((len(features), model.dims, 2))
     for dim in range(model.dims):
-        value, slope = 1.0, 0.0
+        value = 1.0
+        slope = 0.0
         if model.std_count:
             number = np.float64(weights[model.std_offset + min(dim, model.std_count - 1)])
             value, slope = positive(number, model.std_map, model.softplus_beta)
-        free[dim, 0], free[dim, 1] = value, slope
+        free_factor[dim, VALUE] = value
+        free_factor[dim, SLOPE] = slope
     for row in range(len(features)):
-        value, slope = 1.0, 0.0
+        value = 1.0
+        slope = 0.0
         for dim in range(model.dims):
             if dim < raw.shape[1]:
                 value, slope = positive(np.float64(raw[row, dim]), model.std_map, model.softplus_beta)
-            mapped[row, dim, 0], mapped[row, dim, 1] = value, slope
-    return free, mapped
+            state_factor[row, dim, VALUE] = value
+            state_factor[row, dim, SLOPE] = slope
+    return free_factor, state_factor
 
 
 @helper
@@ -51,8 +61,8 @@ def std_backward(
     weights: np.ndarray,
     model: Model,
     features: np.ndarray,
-    free: np.ndarray,
-    mapped: np.ndarray,
+    free_factor: np.ndarray,
+    state_factor: np.ndarray,
     d_std: np.ndarray,
     gradient: np.ndarray,
 ) -> np.ndarray:
@@ -64,11 +74,12 @@ def std_backward(
     for dim in range(model.dims):
         d_free = 0.0
         for row in range(len(features)):
-            d_free += d_std[row, dim] * mapped[row, dim, 0]
+            d_free += d_std[row, dim] * state_factor[row, dim, VALUE]
             if count:
-                d_raw[row, min(dim, count - 1)] += d_std[row, dim] * free[dim, 0] * mapped[row, dim, 1]
+                d_state = d_std[row, dim] * free_factor[dim, VALUE]
+                d_raw[row, min(dim, count - 1)] += d_state * state_factor[row, dim, SLOPE]
         if model.std_count:
-            gradient[model.std_offset + min(dim, model.std_count - 1)] += d_free * free[dim, 1]
+            gradient[model.std_offset + min(dim, model.std_count - 1)] += d_free * free_factor[dim, SLOPE]
     if count == 0:
         return d_raw
     linear_backward(model.std_layer, features, d_raw, gradient)
@@ -87,8 +98,8 @@ def gaussian_terms(
     model: Model,
     inputs: np.ndarray,
     outputs: np.ndarray,
-    free: np.ndarray,
-    mapped: np.ndarray,
+    free_factor: np.ndarray,
+    state_factor: np.ndarray,
     actions: np.ndarray,
     totals: np.ndarray,
     d_outputs: np.ndarray,
@@ -101,24 +112,30 @@ def gaussian_terms(
     """
     first_prior = inputs.shape[1] - model.dims
     factor = model.f_sigma if model.learns_rho else 1.0
-    log_scale, logged = 0.0, 1.0
+    last_scale = 1.0
+    log_scale = 0.0
     for dim in range(model.dims):
         for row in range(len(outputs)):
-            mu, std = np.float64(outputs[row, dim]), model.min_std + free[dim, 0] * mapped[row, dim, 0]
+            mu = np.float64(outputs[row, dim])
+            std = model.min_std + free_factor[dim, VALUE] * state_factor[row, dim, VALUE]
             if model.has_prior and model.learns_rho:
                 mean, scale, weight = fuse(mu, std, np.float64(inputs[row, first_prior + dim]), model.prior_variance)
             else:
-                mean, scale, weight = mu, std, 0.0
+                mean = mu
+                scale = std
+                weight = 0.0
             scale *= factor
-            if scale != logged:  # most heads give every row the same
-                log_scale, logged = math.log(scale), scale
+            if scale != last_scale:  # most heads give every row the same
+                last_scale = scale
+                log_scale = math.log(scale)
             z = (actions[row, dim] - mean) / scale
-            totals[0, row] -= 0.5 * z * z + log_scale + _HALF_LOG_TAU
-            totals[1, row] += 0.5 + log_scale + _HALF_LOG_TAU
-            d_mean, d_log_scale = z / scale, (1 - weight) / std
-            d_outputs[0, row, dim] = d_mean * (1 - weight)
-            d_std[0, row, dim] = (z * z - 1 + 2 * d_mean * (mean - mu)) * d_log_scale
-            d_std[1, row, dim] = d_log_scale
+            totals[LOG_PROB, row] -= 0.5 * z * z + log_scale + _HALF_LOG_TAU
+            totals[ENTROPY, row] += 0.5 + log_scale + _HALF_LOG_TAU
+            d_mean = z / scale
+            d_log_scale = (1 - weight) / std
+            d_outputs[LOG_PROB, row, dim] = d_mean * (1 - weight)
+            d_std[LOG_PROB, row, dim] = (z * z - 1 + 2 * d_mean * (mean - mu)) * d_log_scale
+            d_std[ENTROPY, row, dim] = d_log_scale
 
 
 @helper
@@ -130,20 +147,23 @@ def categorical_terms(
     for branch in range(len(model.branches)):
         stop = start + model.branches[branch]
         for row in range(len(outputs)):
-            top, total, entropy = -np.inf, 0.0, 0.0
+            top = -np.inf
+            total = 0.0
+            entropy = 0.0
             for column in range(start, stop):
                 top = max(top, np.float64(outputs[row, column]))
             for column in range(start, stop):
-                d_outputs[0, row, column] = math.exp(outputs[row, column] - top)
-                total += d_outputs[0, row, column]
+                d_outputs[LOG_PROB, row, column] = math.exp(outputs[row, column] - top)
+                total += d_outputs[LOG_PROB, row, column]
             log_total = top + math.log(total)
             for column in range(start, stop):
-                d_outputs[0, row, column] /= -total
-                entropy += d_outputs[0, row, column] * (outputs[row, column] - log_total)
+                d_outputs[LOG_PROB, row, column] /= -total
+                entropy += d_outputs[LOG_PROB, row, column] * (outputs[row, column] - log_total)
             for column in range(start, stop):
-                d_outputs[1, row, column] = d_outputs[0, row, column] * (outputs[row, column] - log_total + entropy)
+                log_prob = outputs[row, column] - log_total
+                d_outputs[ENTROPY, row, column] = d_outputs[LOG_PROB, row, column] * (log_prob + entropy)
             chosen = start + int(actions[row, model.dims + branch])
-            d_outputs[0, row, chosen] += 1
-            totals[0, row] += outputs[row, chosen] - log_total
-            totals[1, row] += entropy
+            d_outputs[LOG_PROB, row, chosen] += 1
+            totals[LOG_PROB, row] += outputs[row, chosen] - log_total
+            totals[ENTROPY, row] += entropy
         start = stop

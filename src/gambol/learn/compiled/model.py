@@ -9,12 +9,18 @@ from gambol.explore.std import POSITIVE_MAPS, SOFTPLUS_BETA
 from gambol.nets.mlp import ACTIVATIONS
 from gambol.policy.network import Policy
 
-TANH, RELU, ELU = (list(ACTIVATIONS).index(name) for name in ("tanh", "relu", "elu"))
-SOFTPLUS, EXP, ABS = (list(POSITIVE_MAPS).index(name) for name in ("softplus", "exp", "abs"))
+TANH = list(ACTIVATIONS).index("tanh")
+RELU = list(ACTIVATIONS).index("relu")
+SOFTPLUS = list(POSITIVE_MAPS).index("softplus")
+EXP = list(POSITIVE_MAPS).index("exp")
+ABS = list(POSITIVE_MAPS).index("abs")
 
 
 class Model(NamedTuple):
-    """A layer is a row (weight offset, bias offset, inputs, outputs). σ = min_std + free part × state part."""
+    """The shape of a policy. A layer is a row (weight offset, bias offset, inputs, outputs).
+
+    σ = min_std + free factor × state factor, where the first is a learnt constant and the second a layer's output.
+    """
 
     actor: np.ndarray  # (layers, 4)
     critic: np.ndarray
@@ -30,18 +36,19 @@ class Model(NamedTuple):
     branches: np.ndarray
     has_prior: bool
     prior_variance: float
-    learns_rho: bool
+    learns_rho: bool  # whether likelihoods are those of the policy times the prior
 
 
 def describe_model(policy: Policy) -> Model:
-    """The policy's parameters must already be views of one vector."""
+    """Describe a policy whose parameters are already views of one vector."""
 
     def layer(weight: Tensor | None, bias: Tensor | None) -> list[int]:
         if weight is None or bias is None:
             return [0, 0, 0, 0]
         return [int(weight.storage_offset()), int(bias.storage_offset()), weight.shape[1], weight.shape[0]]
 
-    std, explore = policy.std, policy.explore
+    std = policy.std
+    explore = policy.explore
     free = None if std is None else std.free
     return Model(
         actor=np.array([layer(dense.weight, dense.bias) for dense in policy.actor.dense], np.int64),

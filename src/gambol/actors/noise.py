@@ -1,0 +1,25 @@
+"""Bare noise as an actor, for collecting episodes before there is a policy."""
+
+import numpy as np
+import torch
+
+from gambol.explore import Noise, choose
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import Observations
+
+
+class NoiseActor:
+    """Continuous values are `std` times the noise, on actions scaled to [-1, 1]. All choices are equally likely."""
+
+    def __init__(self, layout: ActionLayout, noise: Noise, *, std: float) -> None:
+        self._layout = layout
+        self._noise = noise
+        self._std = std
+
+    def initial_state(self, envs: int) -> None:
+        self._noise.reset()
+
+    def act(self, observations: Observations, state: None) -> tuple[np.ndarray, None]:
+        continuous, *branches = self._noise.sample().split([self._layout.dims, *self._layout.branches], dim=1)
+        choices = [choose(torch.zeros_like(eps), eps)[:, None] for eps in branches]
+        return torch.cat([self._std * continuous, *choices], dim=1).numpy(), None

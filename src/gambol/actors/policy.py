@@ -1,0 +1,42 @@
+"""A policy as an actor."""
+
+import numpy as np
+import torch
+
+from gambol.explore import Noise
+from gambol.nets.tensors import to_tensors
+from gambol.policy.network import Policy, State
+from gambol.spaces.observations import Observations
+
+
+class PolicyActor:
+    """Takes the policy's most likely action, or with a `noise`, samples one.
+
+    `prior_means` holds the means of the action prior that the last actions were drawn with, (envs, prior_dims).
+    """
+
+    def __init__(self, policy: Policy, noise: Noise | None = None) -> None:
+        self.policy = policy
+        self.noise = noise
+        self.prior_means = np.empty((0, policy.prior_dims), np.float32)
+
+    def initial_state(self, envs: int) -> State:
+        if self.noise is not None:
+            self.noise.reset()
+        return self.policy.initial_state(envs)
+
+    def act(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
+        sample_noise = None if self.noise is None else self.noise.sample
+        with torch.no_grad():
+            step = self.policy.step(to_tensors(observations, self.policy.device), state, sample_noise)
+        self.prior_means = step.prior_mean.cpu().numpy()
+        return step.actions.cpu().numpy(), step.state
+
+    def restart(self, state: State, envs: np.ndarray) -> None:
+        """Clear the state, in place, for the envs of a mask, whose episodes begin while the others go on."""
+        rows = np.flatnonzero(envs).tolist()
+        for tensor in state.values():
+            for row in rows:  # for the usual one or two rows, this is quicker than indexing by the mask
+                tensor[row] = 0
+        if self.noise is not None:
+            self.noise.reset(envs)

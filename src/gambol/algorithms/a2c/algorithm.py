@@ -1,0 +1,99 @@
+"""A2C's update: one step on the whole rollout. A3C splits the same step between a worker and the learner."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gambol.algorithms.a2c.loss import a2c_loss
+from gambol.algorithms.a2c.options import A2COptions
+from gambol.algorithms.actor_critic.algorithm import ActorCritic
+from gambol.algorithms.actor_critic.samples import LossTerms, Samples
+from gambol.learn.algorithm import GradientAlgorithm
+from gambol.learn.rollout import Rollout
+from gambol.nets.tensors import to_tensors
+
+_ADVANTAGE_EPSILON = 1e-8
+
+
+class A2C(ActorCritic, GradientAlgorithm):
+    """Advantage actor-critic, with RLlib's summed loss."""
+
+    options: A2COptions
+
+    @property
+    def uses_critic(self) -> bool:
+        return self.options.use_critic
+
+    def update(self, samples: Samples, remaining: float) -> dict[str, float]:
+        learning_rate = self.learning_rate(remaining)
+        if self.kernel is not None:
+            terms, norm = self.kernel.update(samples, learning_rate=learning_rate, max_grad_norm=self._max_grad_norm)
+        else:
+            gradient, terms = self.gradient(samples)
+            norm = self.optimizer.apply(gradient, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
+        self.check_finite(np.array([*terms, norm]))
+        return self._loss_metrics(samples, terms) | self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
+
+    def compute_gradient(self, rollout: Rollout, rewards: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        samples = self.prepare(rollout, rewards)
+        gradient, terms = self.gradient(samples)
+        return gradient.cpu().numpy(), self._loss_metrics(samples, terms)
+
+    def observe(self, rollout: Rollout) -> None:
+        policy = self.policy
+        valid_rows = {name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()}
+        observations = to_tensors(valid_rows, policy.device)
+        policy.update_moments(policy.encoder.flatten(observations), observations)
+
+    def apply_gradient(self, gradient: np.ndarray, remaining: float) -> dict[str, float]:
+        learning_rate = self.learning_rate(remaining)
+        on_device = torch.tensor(gradient, device=self.policy.device)
+        norm = self.optimizer.apply(on_device, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
+        self.check_finite(norm)
+        return self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
+
+    def gradient(self, samples: Samples) -> tuple[Tensor, LossTerms]:
+        """The flat gradient of the loss on all samples, and the loss's terms as numbers. The weights stay as they are."""
+        if self.kernel is not None:
+            return self.kernel.gradient(samples)
+        policy = self.policy
+        if policy.memory_width:  # each sequence's steps must follow each other
+            order = samples.inputs.places.argsort()
+            samples = Samples(*(column[order] for column in samples))
+        features = policy.features(samples.inputs)
+        log_probs, entropies = policy.log_prob_and_entropy(features, samples.actions)
+        values = policy.values(features)
+        terms = a2c_loss(log_probs, entropies, values, samples, vf_coef=self._vf_coef, ent_coef=self.options.ent_coef)
+        if self.consistency is not None:
+            terms = terms._replace(loss=terms.loss + self.consistency(samples.inputs, features) * len(features))
+        return self.optimizer.gradient(terms.loss), LossTerms(*(term.item() for term in terms))
+
+    def mix_advantages(self, advantages: np.ndarray) -> np.ndarray:
+        """The whole rollout is the one minibatch, so its advantages are standardised here."""
+        mixed = super().mix_advantages(advantages)
+        if self.options.normalize_advantage and len(mixed) > 1:
+            return (mixed - mixed.mean()) / (mixed.std(ddof=1) + _ADVANTAGE_EPSILON)
+        return mixed
+
+    def make_kernel(self) -> Any:
+        from gambol.algorithms.a2c.kernel import A2CKernel
+
+        return A2CKernel(self.policy, self.optimizer, vf_coef=self._vf_coef, ent_coef=self.options.ent_coef)
+
+    @property
+    def _vf_coef(self) -> float:
+        return self.options.vf_coef if self.uses_critic else 0.0
+
+    @property
+    def _max_grad_norm(self) -> float:
+        return self.options.max_grad_norm or math.inf
+
+    def _loss_metrics(self, samples: Samples, terms: LossTerms) -> dict[str, float]:
+        return self.shared_metrics(samples, terms) | {
+            "train/policy_loss": terms.policy_loss,
+            "train/policy_entropy": terms.entropy,
+            "train/entropy_loss": -terms.entropy / len(samples.inputs),
+        }

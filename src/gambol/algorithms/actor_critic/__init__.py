@@ -1,0 +1,1 @@
+"""What PPO, A2C and A3C share: a value critic, advantages, and the kernels of their gradients."""

@@ -1,0 +1,36 @@
+"""The options and the preset values that PPO, A2C and A3C share."""
+
+from dataclasses import dataclass
+
+from gambol.config.algorithm_spec import Values
+from gambol.config.declare import option
+from gambol.config.values import optional, real, switch, whole
+
+
+@dataclass(frozen=True)
+class ActorCriticOptions:
+    """Actor and critic"""
+
+    use_gae: bool = option(True, switch, "estimate advantages by GAE")
+    gae_lambda: float = option(0.95, real(0, 1), "λ of the advantage estimate", needs="use_gae")
+    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch")
+    ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
+    vf_coef: float = option(0.5, real(0), "weight of the value loss")
+    max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
+    sequence_length: int = option(
+        16, whole(1, 10**5), "steps that a gradient flows back through the memory", needs="memory"
+    )
+    consistency: float = option(0.02, real(0), "weight of acting on pasted frames as on clean ones", needs="objects")
+
+
+# No preset has a prior: it gives `predict` a state to carry, which a user should ask for.
+CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # the best on average in the benchmark of noises
+FALLING_RATE: Values = {"learning_rate": 1e-3, "lr_schedule": "linear"}
+ATARI: Values = {
+    "steps": 10_000_000,
+    "clip_reward": 1.0,
+    "normalize_reward": False,
+    "image_features": 512,
+    "ent_coef": 0.01,
+    "eval_step_limit": 27_000,
+}

@@ -1,0 +1,55 @@
+"""The arrays that an update reads, and the terms of its loss."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+
+class Samples(NamedTuple):
+    """A rollout's valid steps, flattened. They are tensors on the reference path, and arrays on the compiled one."""
+
+    inputs: Any  # (batch, features), standardised, with the prior's mean last; PolicyInputs for a policy with a trunk
+    actions: Any  # (batch, width)
+    log_probs: Any  # (batch,), under the policy that acted
+    advantages: Any  # (batch,)
+    values: Any  # (batch, signals), before the update
+    targets: Any  # (batch, signals)
+
+
+class LossTerms(NamedTuple):
+    """A loss and its parts. A log of an update has a row of these for each minibatch, then the gradient's norm."""
+
+    loss: Any
+    policy_loss: Any
+    value_loss: Any
+    entropy: Any
+    approx_kl: Any
+    clip_fraction: Any
+
+
+# The columns of such a log, for the kernels.
+LOSS, POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION, GRAD_NORM, LOG_COLUMNS = range(8)
+
+
+def total_loss(policy_loss: Tensor, value_loss: Tensor, entropy: Tensor, *, vf_coef: float, ent_coef: float) -> Tensor:
+    """policy_loss + vf_coef · value_loss − ent_coef · entropy"""
+    loss = policy_loss.add(value_loss, alpha=vf_coef)
+    return loss.sub(entropy, alpha=ent_coef) if ent_coef else loss
+
+
+def as_arrays(samples: Samples) -> Samples:
+    """The samples as the kernels take them."""
+    return Samples(*(column.contiguous().numpy() for column in samples))
+
+
+def zero_samples(*, count: int, inputs: int, action_width: int, signals: int) -> Samples:
+    """Arrays of zeros, for a first call of a kernel."""
+    return Samples(
+        inputs=np.zeros((count, inputs), np.float32),
+        actions=np.zeros((count, action_width), np.float32),
+        log_probs=np.zeros(count, np.float32),
+        advantages=np.zeros(count, np.float32),
+        values=np.zeros((count, signals), np.float32),
+        targets=np.zeros((count, signals), np.float32),
+    )

@@ -1,0 +1,107 @@
+"""What a training run asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gambol.actors.policy import PolicyActor
+from gambol.config.options import Config
+from gambol.errors import DivergedError, InputError
+from gambol.explore import Noise
+from gambol.learn.backend import choose_backend
+from gambol.learn.consistency import Augment
+from gambol.learn.rewards import Rewards
+from gambol.learn.rollout import Rollout
+from gambol.nets.adam import FlatAdam
+from gambol.policy.network import Policy
+from gambol.storage import Tree
+
+
+class Algorithm(ABC):
+    """Improves a policy from rollouts. A subclass defines `learn`, and adds its own state to `state_dict`.
+
+    Args:
+        signals: The reward signals beside the env's reward.
+        envs: How many envs its rollouts come from.
+
+    Attributes:
+        options: The algorithm's own options, of the dataclass that its `AlgorithmSpec` names.
+        optimizer: Adam over all of the policy's weights, which it holds as one flat vector.
+        rewards: Turns a rollout into the rewards to learn from.
+    """
+
+    def __init__(self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> None:
+        self.config = config
+        self.options = config.algorithm
+        self.policy = policy
+        self.optimizer = FlatAdam(policy)
+        self.rewards = Rewards(config, policy, signals, envs=envs)
+        self.backend = choose_backend(config.run.backend, obstacle=self.why_not_compiled(config, policy))
+
+    @abstractmethod
+    def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
+        """Learn from a rollout that holds at least one step, and return metrics.
+
+        `remaining` is the share of the run still to come, which linear schedules follow.
+        """
+
+    @classmethod
+    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
+        """What keeps this run from the compiled path. An algorithm that has kernels overrides it."""
+        return f"{config.run.algo} has no kernels"
+
+    def make_actor(self, noise: Noise) -> PolicyActor:
+        """The actor that collects the rollouts."""
+        return PolicyActor(self.policy, noise)
+
+    def augment_with(self, augment: Augment) -> None:
+        """Learn to ignore what `augment` pastes onto frames."""
+        raise InputError(f"{self.config.run.algo} cannot train against objects")
+
+    def restart(self, envs: np.ndarray) -> None:
+        """The envs of this mask have begun new episodes, and no rollout has said so."""
+        self.rewards.restart(envs)
+
+    def state_dict(self) -> Tree:
+        """All that resuming needs beside the policy, as arrays and plain values."""
+        return {"adam": self.optimizer.state_dict()} | self.rewards.state_dict()
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.optimizer.load_state_dict(state["adam"])
+        self.rewards.load_state_dict(state)
+
+    def learning_rate(self, remaining: float) -> float:
+        """The learning rate at this point of its schedule."""
+        options = self.config.learn
+        return scheduled(options.learning_rate, options.lr_schedule, remaining)
+
+    def check_finite(self, figures: np.ndarray | float) -> None:
+        """Stop the run, before it is saved, if these figures or the weights are NaN or infinite."""
+        if not (np.isfinite(figures).all() and np.isfinite(self.optimizer.weights.cpu().numpy()).all()):
+            raise DivergedError(
+                "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
+                "learning rate, raise min_std, or keep observations and rewards normalised."
+            )
+
+
+class GradientAlgorithm(Algorithm):
+    """An algorithm whose update can be split, so that asynchronous workers compute the gradients."""
+
+    @abstractmethod
+    def compute_gradient(self, rollout: Rollout, rewards: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        """In a worker: the unclipped gradient for a rollout with these rewards, and metrics."""
+
+    @abstractmethod
+    def observe(self, rollout: Rollout) -> None:
+        """In the learner: take a worker's rollout into the moments of the observations."""
+
+    @abstractmethod
+    def apply_gradient(self, gradient: np.ndarray, remaining: float) -> dict[str, float]:
+        """In the learner: take one step with a worker's gradient, and return metrics."""
+
+
+def scheduled(value: float, schedule: str, remaining: float) -> float:
+    """A value under a constant schedule, or under a linear one that falls to 0 as the `remaining` share does."""
+    return value * remaining if schedule == "linear" else value

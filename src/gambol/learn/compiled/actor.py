@@ -1,0 +1,79 @@
+"""A `PolicyActor` that acts through the kernels, on numpy views of torch's memory."""
+
+import math
+
+import numpy as np
+
+from gambol.actors.policy import PolicyActor
+from gambol.explore import Noise, make_noise
+from gambol.learn.compiled import acting
+from gambol.learn.compiled.model import describe_model
+from gambol.nets.moments import CLIP
+from gambol.nets.tensors import to_tensors
+from gambol.policy.network import Policy, State
+from gambol.spaces.observations import Observations
+
+KERNELS = (acting.run_actor, acting.sample)
+_WARM_UP_ENVS = 3
+
+
+class CompiledActor(PolicyActor):
+    """`weights` is the flat vector of which the policy's parameters are views.
+
+    The policy's prior must be loaded by now. Its weights and moments may change later, in place.
+    """
+
+    noise: Noise
+
+    def __init__(self, policy: Policy, noise: Noise, weights: np.ndarray) -> None:
+        super().__init__(policy, noise)
+        encoder = policy.encoder
+        self._weights = weights
+        self._model = describe_model(policy)
+        self._centre = encoder.mean.numpy()
+        self._scale = encoder.scale.numpy()
+        self._clip = CLIP if encoder.normalize else math.inf
+        self._low = policy.low.numpy()
+        self._high = policy.high.numpy()
+        self._prior_weights = policy.prior_weights.numpy()
+        first, *others = policy.observations.fields
+        self._only_vector = first.name if first.counts is None and not others else None
+
+    def act(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
+        model = self._model
+        raw = self._flatten(observations)
+        history = state["history"].numpy() if state else np.empty((len(raw), 0, 0), np.float32)
+        self.prior_means = np.empty((len(raw), history.shape[2]), np.float32)
+        # The arguments are positional because numba's dispatch of keywords is slow, and this runs at every step.
+        features, outputs = acting.run_actor(
+            self._weights,
+            model.actor,
+            model.activation,
+            raw,
+            self._centre,
+            self._scale,
+            self._clip,
+            self._prior_weights,
+            history,
+            self.prior_means,
+        )
+        eps = self.noise.sample_array(features)
+        actions = acting.sample(
+            self._weights, model, features, outputs, eps, self.prior_means, self._low, self._high, history
+        )
+        return actions, state
+
+    def _flatten(self, observations: Observations) -> np.ndarray:
+        if self._only_vector is None:
+            return self.policy.encoder.flatten(to_tensors(observations, self.policy.device)).numpy()
+        rows = observations[self._only_vector]
+        return np.ascontiguousarray(rows.reshape(len(rows), -1), np.float32)
+
+
+def warm_up_acting(policy: Policy, weights: np.ndarray) -> None:
+    """Act once on zeros, so that compiling or loading the kernels is not timed as training."""
+    observations = policy.observations.empty(_WARM_UP_ENVS)
+    for field in policy.observations.fields:
+        observations[field.name][:] = 0 if field.starts is None else field.starts.reshape(field.shape)
+    noise = make_noise("WHITE", shape=(_WARM_UP_ENVS, policy.actions.outputs), seed=0)
+    CompiledActor(policy, noise, weights).act(observations, policy.initial_state(_WARM_UP_ENVS))

@@ -1,0 +1,29 @@
+"""The choice among the three placements."""
+
+from collections.abc import Sequence
+
+from gambol.learn.algorithm import Algorithm, GradientAlgorithm
+from gambol.signals import Signal
+from gambol.training.objects import TrainingObjects
+from gambol.training.placement.asynchronous import AsynchronousWorkers
+from gambol.training.placement.base import Placement
+from gambol.training.placement.local import InProcess
+from gambol.training.placement.synchronous import SynchronousWorkers
+from gambol.training.placement.worker_pool import WorkerPool
+from gambol.training.setup import TrainingSetup
+
+
+def open_placement(
+    setup: TrainingSetup, algorithm: Algorithm, signals: Sequence[Signal], objects: TrainingObjects | None, *, step: int
+) -> Placement:
+    """Open the run's envs, in this process or in workers. `step` is where the run begins or resumes."""
+    config = setup.config
+    if not config.workers.workers:
+        return InProcess(setup, algorithm, step=step)
+    setup.supply.close()  # a worker may need what this env holds
+    if not config.spec.is_asynchronous:
+        return SynchronousWorkers(algorithm, WorkerPool(setup, algorithm, signals, objects=None, step=step))
+    assert isinstance(algorithm, GradientAlgorithm)
+    stored_objects = None if objects is None else objects.state_dict()
+    pool = WorkerPool(setup, algorithm, signals, objects=stored_objects, step=step)
+    return AsynchronousWorkers(algorithm, pool, has_signals=bool(signals))

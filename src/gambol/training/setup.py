@@ -1,0 +1,154 @@
+"""Check what a user asked for against the env, before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from gambol.config.options import OPTIONS, Config
+from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
+from gambol.config.values import lasting_place
+from gambol.distributed.cluster import import_ray
+from gambol.envs.source import EnvSource, Wrapper
+from gambol.envs.supply import EnvSupply
+from gambol.envs.view import View
+from gambol.errors import InputError
+from gambol.explore import Noise, make_noise
+from gambol.explore.kernels import KERNELS
+from gambol.explore.noise_table import NOISES, is_factory
+from gambol.explore.specs import parse_spec
+from gambol.learn.backend import choose_backend
+from gambol.learn.collector import check_rollout_size
+from gambol.nets.tensors import checked_device
+from gambol.policy.agent import Agent, load
+from gambol.policy.network import Policy
+from gambol.runs.checkpoint import AGENT, Header
+from gambol.runs.seeds import derive_seed
+from gambol.spaces.actions import ActionLayout
+from gambol.spaces.observations import ObservationLayout
+from gambol.training.fine_tuning import inherited_options, load_parent_weights
+from gambol.training.objects import open_training_objects
+from gambol.training.signals import make_signals
+
+
+@dataclass(frozen=True)
+class Custom:
+    """Python objects that stand in for options. A config stores only that there was one."""
+
+    noise: Any = None
+    kernel: Any = None
+    wrappers: Sequence[Wrapper] | None = None
+    signals: Sequence[Any] = ()
+    objects: Any = None
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """All that defines a run: its resolved options, its env, and any Python objects among the options."""
+
+    config: Config
+    supply: EnvSupply
+    custom: Custom
+
+    @property
+    def header(self) -> Header:
+        return Header(AGENT, self.supply.name, self.config.to_json())
+
+    @property
+    def noise_spec(self) -> Any:
+        """The exploration noise: its name, or a user's object or factory."""
+        return self.config.explore.noise if self.custom.noise is None else self.custom.noise
+
+    def make_policy(self) -> Policy:
+        """A policy with zero weights."""
+        return Policy(
+            self.supply.observation_space,
+            self.supply.action_space,
+            self.config.net,
+            self.config.explore,
+            kernel=self.custom.kernel,
+            signals=self.config.value_heads,
+        )
+
+    def make_first_policy(self) -> Policy:
+        """A policy with random weights, or with those of the one that `--init` names."""
+        policy = self.make_policy()
+        run = self.config.run
+        if run.init is None:
+            policy.initialize(torch.Generator().manual_seed(derive_seed(run.seed, "weights")))
+        else:
+            has_own_kernel = self.custom.kernel is not None
+            load_parent_weights(policy, load(run.init), self.config, self.supply, has_own_kernel=has_own_kernel)
+        return policy
+
+    def make_noise(self, policy: Policy, *, envs: int, purpose: str) -> Noise:
+        """The run's kind of noise, with a seed of its own for each purpose."""
+        seed = derive_seed(self.config.run.seed, purpose)
+        return make_noise(self.noise_spec, shape=(envs, policy.actions.outputs), seed=seed)
+
+    def check_size_and_workers(self, policy: Policy) -> None:
+        """Refuse a rollout that is too large, and what cannot be sent to workers."""
+        config = self.config
+        self.supply.check(config.env)
+        check_rollout_size(policy, envs=config.all_envs, n_steps=config.learn.n_steps)
+        if config.workers.workers:
+            if self.supply.source.is_instance:
+                raise InputError("each worker makes its own envs: give an id, or a function that makes the env")
+            if self.custom.noise is not None and not is_factory(self.custom.noise):
+                raise InputError("each worker makes its own noise: give its name or a factory, not an object")
+            import_ray()
+
+    def check(self) -> None:
+        """Refuse whatever building the run would refuse, without opening its envs or compiling."""
+        config = self.config
+        policy = self.make_first_policy().to(checked_device(config.run.device))
+        self.check_size_and_workers(policy)
+        choose_backend(config.run.backend, obstacle=config.spec.load().why_not_compiled(config, policy))
+        self.make_noise(policy, envs=config.env.envs, purpose="noise")
+        make_signals(config, self.supply, self.custom.signals)
+        open_training_objects(config, policy, given=self.custom.objects)
+
+
+def make_setup(env: Any, settings: Settings, custom: Custom) -> TrainingSetup:
+    """Make the env once, and resolve the user's settings for it."""
+    given = given_values(settings)
+    for name, table, own in (("noise", NOISES, custom.noise), ("prior", KERNELS, custom.kernel)):
+        if given.get(name) is not None and own is None:  # checked here, where the file and key are still known
+            parse_value(partial(parse_spec, table=table, kind=name), *settings[name])
+    wrappers = given.get("wrappers", ()) if custom.wrappers is None else custom.wrappers
+    parent = None if given.get("init") is None else load(given["init"])
+    view = View.of(given if parent is None else parent.options)
+    source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers, view)
+    supply = EnvSupply(source, envs=given.get("envs", OPTIONS["envs"].default), native=given.get("vector") == "native")
+    try:
+        return TrainingSetup(_resolve_for(supply, settings, parent), supply, custom)
+    except BaseException:
+        supply.close()
+        raise
+
+
+def describe_task(supply: EnvSupply) -> Task:
+    """What the choice of defaults needs to know of the env."""
+    return Task(
+        name=supply.task_name,
+        continuous=ActionLayout(supply.action_space).dims > 0,
+        images=any(field.image for field in ObservationLayout(supply.observation_space).fields),
+    )
+
+
+def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) -> Config:
+    given = given_values(settings)
+    task = describe_task(supply)
+    inherited: dict[str, Any] = {}
+    if parent is not None:
+        inherited |= inherited_options(parent, settings, supply)
+        settings = settings | {"init": Setting(lasting_place(given["init"]), settings["init"].origin)}
+    if supply.fixed_count is not None:
+        inherited["envs"] = supply.fixed_count
+    if supply.source.is_instance:
+        if given.get("eval_every"):
+            raise InputError("eval_every needs a second env: give an id or a function that makes the env")
+        inherited["eval_every"] = 0
+    return resolve(settings, task, inherited)

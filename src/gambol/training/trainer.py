@@ -1,0 +1,170 @@
+"""The training of an agent, as a job for the run loop."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Self
+
+from threadpoolctl import threadpool_limits
+
+from gambol.envs.stored import is_same_env
+from gambol.errors import EnvError, log
+from gambol.learn.statistics import TrainingStatistics
+from gambol.nets.tensors import checked_device, torch_threads
+from gambol.policy.files import check_spaces, policy_state, rebuild_policy
+from gambol.policy.network import Policy
+from gambol.runs.checkpoint import Checkpoint
+from gambol.runs.job import Evaluation, Job, Metrics
+from gambol.runs.loop import crossed
+from gambol.storage import Tree, expecting_contents
+from gambol.training.builder import build_algorithm
+from gambol.training.evaluation import TrainingEvaluator
+from gambol.training.objects import open_training_objects
+from gambol.training.placement.choice import open_placement
+from gambol.training.setup import TrainingSetup
+from gambol.training.signals import make_signals
+from gambol.training.stopwatch import Stopwatch
+
+
+class Trainer(Job):
+    """Each update collects a rollout through a placement, and gives it to an algorithm. It knows neither kind.
+
+    Use it as a context: it holds the envs and the limit on threads. `stored` is a checkpoint's file and its content.
+    """
+
+    def __init__(self, setup: TrainingSetup, stored: tuple[Path, Checkpoint] | None = None) -> None:
+        self.setup = setup
+        self.config = setup.config
+        self.header = setup.header
+        self.step = 0 if stored is None else stored[1].step
+        self.updates = 0
+        self.stopwatch = Stopwatch()
+        self._step_before = self.step
+        with ExitStack() as resources:
+            resources.enter_context(closing(setup.supply))
+            resources.enter_context(torch_threads(self.config.run.threads))
+            self._build(stored)
+            resources.enter_context(threadpool_limits(self.config.run.threads, "blas"))  # the kernels' is loaded by now
+            self.placement = open_placement(setup, self.algorithm, self.signals, self.objects, step=self.step)
+            resources.enter_context(closing(self.placement))
+            self.evaluator = resources.enter_context(closing(TrainingEvaluator(setup, self.policy)))
+            if stored is None:
+                self.placement.start()
+            else:
+                self._restore(*stored)
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def is_done(self) -> bool:
+        return self.step >= self.config.run.steps
+
+    def advance(self) -> Metrics:
+        """Collect one rollout and learn from it."""
+        remaining = 1 - self.step / self.config.run.steps
+        with self.stopwatch.timing("act"), self._naming_the_step():
+            rollout = self.placement.collect()
+        self.stopwatch.move(self.placement.env_seconds, source="act", target="env")
+
+        self.updates += 1
+        with self.stopwatch.timing("learn"):
+            if self.objects is not None:
+                self.objects.mine(rollout, update=self.updates)
+            metrics = self.placement.learn(rollout, remaining)
+
+        self._step_before = self.step
+        self.step += rollout.steps
+        with self.stopwatch.timing("log"):
+            metrics |= self.statistics.add(rollout, self.step, holds_first_env=self.placement.holds_first_env)
+            if self.objects is not None:
+                metrics |= self.objects.metrics()
+        return metrics | self._time_metrics()
+
+    def evaluation_is_due(self) -> bool:
+        interval = self.evaluator.interval
+        return bool(interval) and (self.is_done or crossed(interval, before=self._step_before, now=self.step))
+
+    def evaluate(self) -> Evaluation:
+        """The best checkpoint is the one with the highest mean return. The last evaluation is not training time."""
+        with nullcontext() if self.is_done else self.stopwatch.timing("eval"):
+            metrics = self.evaluator.periodic()
+        score = metrics["eval/mean_reward"]
+        return Evaluation(metrics | self._time_metrics(), score, components={"evaluation": {"return_mean": score}})
+
+    def stored_score(self, checkpoint: Checkpoint) -> float | None:
+        """A return that was earned in another env does not count."""
+        stored = checkpoint.header
+        same_options = all(stored.options.get(name) == self.header.options[name] for name in ("env_kwargs", "wrappers"))
+        if not (same_options and is_same_env(stored.subject, self.header.subject)):
+            return None
+        return float(checkpoint.components["evaluation"]["return_mean"])
+
+    def model_state(self) -> Tree:
+        return {"policy": policy_state(self.policy)}
+
+    def state_dict(self) -> Tree:
+        state = {
+            "learner": self.algorithm.state_dict(),
+            "collector": self.placement.state_dict(),
+            "statistics": self.statistics.state_dict(),
+            "progress": {"updates": self.updates, "seconds": self.stopwatch.seconds},
+        }
+        if self.objects is not None:
+            state["objects"] = self.objects.state_dict()
+        return state
+
+    def _build(self, stored: tuple[Path, Checkpoint] | None) -> None:
+        setup = self.setup
+        config = self.config
+        policy = setup.make_first_policy() if stored is None else self._stored_policy(*stored)
+        self.policy = policy.to(checked_device(config.run.device))
+        setup.check_size_and_workers(policy)
+        if policy.observations.left_out:
+            log.warning(f"Text is left out of what the policy sees: {', '.join(policy.observations.left_out)}.")
+        self.signals = make_signals(config, setup.supply, setup.custom.signals)
+        with nullcontext() if stored is None else expecting_contents(stored[0]):
+            stored_objects = None if stored is None else stored[1].components.get("objects")
+            self.objects = open_training_objects(config, policy, given=setup.custom.objects, stored=stored_objects)
+        self.algorithm = build_algorithm(config, policy, self.signals, self.objects, envs=config.all_envs)
+        self.statistics = TrainingStatistics(policy.actions.width)
+
+    def _stored_policy(self, path: Path, checkpoint: Checkpoint) -> Policy:
+        supply = self.setup.supply
+        stored = rebuild_policy(checkpoint, path)
+        check_spaces(stored, supply.observation_space, supply.action_space, supply.name)
+        policy = self.setup.make_policy()
+        policy.load_state_dict(stored.state_dict())
+        return policy
+
+    def _restore(self, path: Path, checkpoint: Checkpoint) -> None:
+        state = checkpoint.components
+        with expecting_contents(path):
+            self.updates = state["progress"]["updates"]
+            self.stopwatch.seconds |= state["progress"]["seconds"]
+            self.algorithm.load_state_dict(state["learner"])
+            self.statistics.load_state_dict(state["statistics"])
+            restarted = self.placement.load_state_dict(state["collector"])
+            if restarted.any():
+                self.algorithm.restart(restarted)
+
+    def _time_metrics(self) -> Metrics:
+        total = self.stopwatch.total
+        metrics = {
+            "time/total_timesteps": self.step,
+            "time/iterations": self.updates,
+            "time/time_elapsed": total,
+            "time/fps": self.step / total if total else 0.0,
+        }
+        return metrics | {f"time/{phase}_seconds": seconds for phase, seconds in self.stopwatch.seconds.items()}
+
+    @contextmanager
+    def _naming_the_step(self) -> Iterator[None]:
+        try:
+            yield
+        except EnvError as error:
+            raise EnvError(f"at step {self.step + self.placement.steps_done:,}: {error}") from error.__cause__
