@@ -67,13 +67,19 @@ class WorkerOptions:
 
     workers: int = option(0, whole(0, 4096), "Ray actors that step the envs; 2 for a3c if unset")
     address: str | None = option(
-        None, optional(values.address), "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset", needs="workers"
+        None,
+        optional(values.address),
+        "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset",
+        needs="workers",
     )
     max_staleness: int | None = option(
         None, optional(whole(0, 10**9)), "drop a gradient that is more updates old than this", needs="asynchronous"
     )
     worker_timeout: float | None = option(
-        None, automatic(real(0, 1e7, above=True)), "seconds of silence after which a worker is replaced", needs="workers"
+        None,
+        automatic(real(0, 1e7, above=True)),
+        "seconds of silence after which a worker is replaced",
+        needs="workers",
     )
     max_restarts: int = option(3, whole(0, 10**9), "times in a row that a failing worker is replaced", needs="workers")
 
@@ -86,7 +92,9 @@ class ExploreOptions:
     prior: str | None = option(None, optional(values.spec), "kernel of the action prior, such as RBF_1, or none")
     window: int = option(64, whole(1, 1024), "past actions that the prior sees", needs="prior")
     cond_noise: float = option(0.0, real(0, 1e3), "noise that the prior assumes on past actions", needs="prior")
-    ratio: str = option("rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", needs="prior")
+    ratio: str = option(
+        "rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", needs="prior"
+    )
     std: str = option("DIAG", choice(*STD_HEADS), f"std head: {', '.join(STD_HEADS)}", needs="continuous")
     init_std: float = option(1.0, real(0, 1e3, above=True), "first σ, on actions scaled to [-1, 1]", needs="continuous")
     min_std: float = option(1e-6, real(0, 1e3), "floor under σ", needs="continuous")
@@ -97,7 +105,9 @@ class ExploreOptions:
         needs="continuous",
     )
     f_sigma: float = option(1.0, real(0, 1e3, above=True), "factor on the noise in each action", needs="continuous")
-    msqrt_induces_full: bool = option(False, switch, "shape noise by Σ's symmetric root, not its Cholesky", needs="full")
+    msqrt_induces_full: bool = option(
+        False, switch, "shape noise by Σ's symmetric root, not its Cholesky", needs="full"
+    )
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,9 @@ def run_training(
     config = trainer.config
     first_step = trainer.step
     resume_command = partial(_resume_command, setup)
-    run = Run(folder, trainer.header, _schedule(config), callbacks=callbacks, resumed=resumed, resume_command=resume_command)
+    run = Run(
+        folder, trainer.header, _schedule(config), callbacks=callbacks, resumed=resumed, resume_command=resume_command
+    )
     with run.opened():
         with Display(headline(trainer, folder), first_step, config.run.steps, quiet=quiet) as display:
             run.learn(trainer, show=display.update)
