@@ -2,7 +2,8 @@
 
 from harness import Benchmark, Case, each, mean
 
-from gambol.config.presets import FAMILIES, PRESETS
+from gambol.config.algorithm_spec import FAMILIES
+from gambol.config.algorithms import ALGORITHMS
 
 TARGETS = {
     ("ppo", "CartPole-v1"): 495,
@@ -18,8 +19,8 @@ if __name__ == "__main__":
     cases = [
         Case(f"{algo} {task} {backend}", task, preset | {"algo": algo, "backend": backend}, 10 if "v5" in task else 100)
         for backend in ("compiled", "torch")
-        for algo, tuned in PRESETS.items()
-        for task, preset in tuned.items()
+        for algo, spec in ALGORITHMS.items()
+        for task, preset in spec.presets.items()
         if algo != "a3c" and task not in FAMILIES and (backend == "compiled" or (algo, task) in TARGETS)
     ]
     for case, runs in zip(cases, benchmark.run(cases, range(5)).values(), strict=True):

@@ -1,10 +1,10 @@
+import importlib.util
 import json
 import logging
 import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 from gambol.cli import main
@@ -15,7 +15,8 @@ settings.register_profile(
 settings.load_profile("gambol")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-torch.set_num_threads(1)
+if importlib.util.find_spec("torch"):  # the readers' tests also run without it
+    importlib.import_module("torch").set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import gambol
 from gambol.api import _split_options
-from gambol.jobs.plan import make_plan
-from gambol.jobs.trainer import Trainer
+from gambol.training.setup import make_setup
+from gambol.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 TOYS = str(ROOT / "tests" / "toy_envs.py")
@@ -20,12 +20,16 @@ def train(env, **options):
 
 
 def trainer(env, **options):
-    return Trainer(make_plan(env, *_split_options(TINY | options)))
+    return Trainer(make_setup(env, *_split_options(TINY | options)))
 
 
 def prepare(run, rollout):
     """The samples that a trainer would learn from."""
-    return run._learner.prepare(rollout, run._learner.rewards.give(rollout)[0])
+    return run.algorithm.prepare(rollout, run.algorithm.rewards.compute(rollout)[0])
+
+
+def collect(run, steps):
+    return run.placement.collector.collect(steps)
 
 
 def flags(**options):

@@ -52,7 +52,7 @@ def a_users_folder(monkeypatch):
         for frame in scene(0)[0]:
             video.add(frame)
     Image.new("RGB", (64, 64), "white").save("goal.png")
-    monkeypatch.setattr("gambol.jobs.plan.resolve", lambda *given: resolve(*given).replace(**BRIEF))
+    monkeypatch.setattr("gambol.training.setup.resolve", lambda *given: resolve(*given).replace(**BRIEF))
 
 
 @each_page

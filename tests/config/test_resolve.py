@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gambol.config import presets, values
+from gambol.config import values
+from gambol.config.algorithms import ALGORITHMS
 from gambol.config.options import LAUNCH, OPTIONS
 from gambol.config.resolve import Task, config_from_json, given_values, parse_settings, resolve
 from gambol.config.sweeps import expand
@@ -21,23 +22,25 @@ def test_ways_to_write_steps(steps):
 
 
 def test_later_layers_win(monkeypatch):
-    monkeypatch.setitem(presets.PRESETS["a2c"], "Mine-v0", {"gamma": 0.5, "n_steps": 7})
-    learn = config(algo="A2C", n_steps=3).learn
-    assert (learn.vf_coef, learn.max_grad_norm, learn.gamma, learn.n_steps) == (0.5, 40, 0.5, 3)
+    monkeypatch.setitem(ALGORITHMS["a2c"].presets, "Mine-v0", {"gamma": 0.5, "n_steps": 7})
+    flat = config(algo="A2C", n_steps=3).flat()
+    assert [flat[name] for name in ("vf_coef", "max_grad_norm", "gamma", "n_steps")] == [0.5, 40, 0.5, 3]
     assert config(algo="a2c").run.preset == "Mine-v0"
     assert config(algo="a2c", preset="none").learn.gamma == 0.99
     assert config(Task("Other-v0", True), algo="a2c", preset="mine-v0").learn.gamma == 0.5
 
 
 def test_a_presets_cond_noise_does_not_follow_another_kernel(monkeypatch):
-    monkeypatch.setitem(presets.PRESETS["ppo"], "Mine-v0", {"prior": "RBF_0.1", "cond_noise": 0.3})
+    monkeypatch.setitem(ALGORITHMS["ppo"].presets, "Mine-v0", {"prior": "RBF_0.1", "cond_noise": 0.3})
     assert config(prior="rbf_0.1").explore.cond_noise == 0.3
     assert config(prior="BROWN").explore.cond_noise == 0
 
 
 def test_defaults_and_presets_pass_the_checks_that_users_values_pass():
-    layers = [{name: option.default for name, option in OPTIONS.items()}, *presets.ALGORITHMS.values()]
-    for layer in [*layers, *(preset for tuned in presets.PRESETS.values() for preset in tuned.values())]:
+    layers = [{name: option.default for name, option in OPTIONS.items()}]
+    for spec in ALGORITHMS.values():
+        layers += [spec.defaults, *spec.traits.values(), *spec.presets.values()]
+    for layer in layers:
         assert {name: OPTIONS[name].parse(value) for name, value in layer.items()} == layer
 
 
@@ -122,4 +125,9 @@ def test_env_arguments_from_a_file_flags_and_a_sweep_are_merged():
 def test_an_option_goes_to_the_runs_of_a_sweep_that_it_applies_to():
     runs = expand({}, launch(sweep=["prior=none,RBF_0.1", "algo=a2c,ppo"], cond_noise=0.3, n_epochs=2))
     configs = [resolve(settings, CONTINUOUS) for settings in runs.values()]
-    assert [(c.explore.cond_noise, c.learn.n_epochs) for c in configs] == [(0, 10), (0, 2), (0.3, 10), (0.3, 2)]
+    assert [(c.explore.cond_noise, c.flat().get("n_epochs")) for c in configs] == [
+        (0, None),
+        (0, 2),
+        (0.3, None),
+        (0.3, 2),
+    ]

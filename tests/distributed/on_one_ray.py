@@ -68,8 +68,8 @@ class Sluggish(Walk):
 def test_with_one_worker_a3c_is_a2c(env, options):
     options = options | {"learning_rate": 1e-3, "ent_coef": 0.01}
     alone, worker = train(env, algo="a2c", **options), train(env, algo="a3c", workers=1, **options)
-    for name, tensor in alone._policy.state_dict().items():
-        np.testing.assert_allclose(worker._policy.state_dict()[name], tensor, atol=1e-6, err_msg=name)
+    for name, tensor in alone.policy.state_dict().items():
+        np.testing.assert_allclose(worker.policy.state_dict()[name], tensor, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a3c"])
@@ -83,7 +83,7 @@ def test_normalisers_are_merged_and_streams_differ(algo):
         observations = np.concatenate([rollout.observations["observation"][:-1].reshape(-1, 3) for rollout in seen])
         np.testing.assert_allclose(run.policy.encoder.mean, observations.mean(axis=0), atol=1e-5)
         np.testing.assert_allclose(run.policy.encoder.variance, observations.var(axis=0), rtol=1e-4)
-        assert run._learner.rewards.scale.state_dict()["count"] == run.step == len(observations)
+        assert run.algorithm.rewards.scale.state_dict()["count"] == run.step == len(observations)
     assert len(np.unique(observations, axis=0)) == len(observations)
     actions = np.concatenate([rollout.actions[..., 0].T for rollout in seen])
     assert (np.abs(actions[:, None] - actions).max(axis=2) + np.eye(len(actions))).min() > 0.02

@@ -13,7 +13,7 @@ from toy_envs import Walk
 from gambol.config.resolve import Task, parse_settings, resolve
 from gambol.errors import InputError
 from gambol.explore import make_noise
-from gambol.jobs.seeds import derive_seeds
+from gambol.runs.seeds import derive_seeds
 
 
 def config_of(**options):
@@ -59,7 +59,7 @@ def test_no_two_seeds_are_equal():
     ],
 )
 def test_what_cannot_work_is_refused_before_ray_starts(env, options, message, monkeypatch):
-    monkeypatch.setattr("gambol.jobs.workers.crew.open_cluster", None)
+    monkeypatch.setattr("gambol.training.placement.worker_pool.open_cluster", None)
     with pytest.raises(InputError, match=message):
         train(env, out="run", **options)
     assert not os.listdir()

@@ -3,9 +3,9 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from helpers import TINY, TOYS, train, trainer
-from toy_envs import Counter, Walk
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from helpers import TINY, TOYS, collect, train, trainer
+from toy_envs import AnySpaces, Counter, Walk
 
 import gambol
 from gambol.envs import supply
@@ -17,13 +17,12 @@ def transitions(env, **options):
     found = []
     with trainer(env, n_steps=7, **options) as run:
         for _ in range(2):
-            rollout = run._collector.collect(7)
+            rollout = collect(run, 7)
             counts = rollout.observations["observation"][..., 0]
-            successors = counts[1:].copy()
-            for step, ending, *_ in rollout.finals:
-                successors[step, ending.env] = ending.observation["observation"].item()
-                assert ending.total_reward == ending.length == 3
-                assert ending.success == (rollout.actions[step, ending.env, 0] > 0)
+            successors = rollout.next_observations()["observation"][..., 0]
+            ends = rollout.ends
+            assert {*ends.returns, *ends.lengths} == {3}
+            np.testing.assert_array_equal(ends.successes, rollout.actions[ends.steps, ends.envs, 0] > 0)
             assert (rollout.rewards[rollout.valid] == 1).all()
             found.append(np.stack([counts[:-1], successors, rollout.terminated, rollout.truncated], -1)[rollout.valid])
     return {tuple(row) for row in np.concatenate(found).tolist()}
@@ -35,6 +34,28 @@ def transitions(env, **options):
 def test_no_transition_crosses_a_reset_in_any_autoreset_mode(kind, mode, terminates):
     found = transitions(lambda: kind([partial(Counter, terminates=terminates)] * 2, autoreset_mode=mode))
     assert found == {(0, 1, 0, 0), (1, 2, 0, 0), (2, 3, terminates, not terminates)}
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("wrap", [lambda envs: envs, VectorWrapper])
+def test_an_envs_own_autoreset_mode_wins_over_metadata_that_another_has_overwritten(mode, wrap):
+    def make():
+        envs = SyncVectorEnv([Counter] * 2, autoreset_mode=mode)
+        envs.metadata = {"autoreset_mode": next(other for other in AutoresetMode if other is not mode)}
+        return wrap(envs)
+
+    assert transitions(make) == {(0, 1, 0, 0), (1, 2, 0, 0), (2, 3, 1, 0)}
+
+
+def test_the_time_limit_of_an_env_without_a_spec_is_found():
+    with trainer(lambda: gymnasium.Wrapper(gymnasium.wrappers.TimeLimit(Walk(), 7))) as run:
+        assert run.setup.supply.time_limit == 7
+
+
+@pytest.mark.parametrize("vectorize", [lambda make: make(), lambda make: SyncVectorEnv([make] * 2)])
+def test_a_reward_that_overflows_float32_is_named_as_the_envs(vectorize):
+    with pytest.raises(EnvError, match=r"step 1 of its episode: the reward is 1e\+39, not a finite float32"):
+        train(lambda: vectorize(partial(AnySpaces, reward=1e39)))
 
 
 @pytest.mark.parametrize("vector", ["sync", "subprocess"])
@@ -51,7 +72,10 @@ def test_where_envs_step_changes_no_weight(monkeypatch):
     monkeypatch.setattr(supply, "_SHARED_RUN_SECONDS", 0)
     monkeypatch.setenv("GAMBOL_CORES", "2")
     with trainer("Pendulum-v1") as shared, trainer(Walk) as own:
-        assert (shared.envs.description, own.envs.description) == ("in 2 processes", "in this process")
+        assert (shared.placement.envs.description, own.placement.envs.description) == (
+            "in 2 processes",
+            "in this process",
+        )
     assert weights(vector="sync") == weights(vector="auto") == weights(vector="subprocess", env_processes=3)
 
 
@@ -79,7 +103,7 @@ def test_a_ready_env_is_used_as_it_is_and_left_open():
 
 def test_a_factory_is_told_how_many_envs():
     with trainer(lambda num_envs: SyncVectorEnv([Walk] * num_envs), envs=3) as run:
-        assert run.envs.count == 3
+        assert run.placement.envs.count == 3
 
 
 FAULTS = {

@@ -12,10 +12,10 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 from toy_envs import UNIT
 
+from gambol.algorithms.a2c.loss import a2c_loss
+from gambol.algorithms.actor_critic.samples import Samples
 from gambol.learn import advantages
 from gambol.learn.compiled import advantages as compiled_advantages
-from gambol.learn.learner import make_objective
-from gambol.learn.losses import Samples, a2c_loss
 from gambol.learn.reward_scale import RewardScale
 from gambol.nets.adam import FlatAdam
 
@@ -74,8 +74,8 @@ def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
         for parameter, source in zip(policy.parameters(), sources, strict=True):
             parameter.data.copy_(source)
         columns = data.old_log_prob, data.advantages, data.old_values[:, None], data.returns[:, None]
-        objective = make_objective("ppo", run.config.learn, 64, 1.0)
-        log = run.backend.update(
+        objective = run.algorithm.objective(samples=64, remaining=1.0)
+        log = run.algorithm.run_epochs(
             Samples(data.observations, data.actions.float(), *columns), np.tile(np.arange(64), (8, 1)), objective
         )
     theirs.train()
@@ -88,10 +88,15 @@ def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
 
 
 def test_the_a2c_loss_sums():
-    with trainer("CartPole-v1", algo="a2c", vf_coef=0.25, ent_coef=0.1) as run:
-        objective = make_objective("a2c", run.config.learn, 2, 1.0)
     batch = Samples(None, None, None, torch.tensor([2.0, -1]), None, torch.tensor([[1.0], [0]]))
-    terms = a2c_loss(torch.tensor([-1.0, -3]), torch.tensor([0.5, 1.5]), torch.tensor([[3.0], [4]]), batch, objective)
+    terms = a2c_loss(
+        torch.tensor([-1.0, -3]),
+        torch.tensor([0.5, 1.5]),
+        torch.tensor([[3.0], [4]]),
+        batch,
+        vf_coef=0.25,
+        ent_coef=0.1,
+    )
     assert [term.item() for term in terms[:4]] == pytest.approx([-1 + 0.25 * 10 - 0.1 * 2, -1, 10, 2])
 
 

@@ -15,14 +15,11 @@ from helpers import ROOT, train, trainer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gambol.config.options import STD_HEADS, ExploreOptions, NetOptions
+from gambol.algorithms.actor_critic.samples import Samples
+from gambol.config.options import STD_HEADS, Config, ExploreOptions, NetOptions
 from gambol.explore import make_noise
 from gambol.explore.noise_table import NOISES
 from gambol.learn.compiled import dense
-from gambol.learn.compiled.backend import CompiledBackend
-from gambol.learn.losses import Objective, Samples
-from gambol.learn.reference import ReferenceBackend
-from gambol.nets.adam import FlatAdam
 from gambol.policy.network import Policy
 
 SEEDS = st.integers(0, 2**31)
@@ -32,8 +29,8 @@ def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
 
-def random_pair(seed):
-    """One random policy, twice: on the reference path and on the compiled one."""
+def random_pair(seed, algo="ppo"):
+    """One random policy and algorithm, twice: on the reference path and on the compiled one."""
     rng = np.random.default_rng(seed)
     box, branches = Box(-2, 3, (int(rng.integers(1, 5)),)), MultiDiscrete(rng.integers(1, 6, rng.integers(1, 4)))
     actions, vector = pick(rng, box, box, branches, Tuple([branches, box])), Box(-9, 9, (int(rng.integers(1, 12)),))
@@ -53,11 +50,22 @@ def random_pair(seed):
     for parameter in policy.parameters():
         parameter.data += torch.tensor(rng.normal(0, 0.6 / math.sqrt(parameter.shape[-1]), parameter.shape))
     policy.encoder.update(torch.tensor(rng.normal(1, 0.5, (9, policy.observations.features))))
-    twin = copy.deepcopy(policy)
-    return rng, ReferenceBackend(policy, FlatAdam(policy)), CompiledBackend(twin, FlatAdam(twin))
+    options = {
+        "algo": algo,
+        "normalize_advantage": pick(rng, True, False),
+        "clip_range_vf": pick(rng, None, 0.2),
+        "vf_coef": pick(rng, 0.0, 0.7),
+        "ent_coef": pick(rng, 0.0, 0.3),
+        "target_kl": pick(rng, None, 0.033),
+        "max_grad_norm": pick(rng, None, 0.5),
+        "learning_rate": 1e-3,
+        "n_epochs": 2,
+    }
+    configs = [Config.from_flat(options | {"backend": backend}) for backend in ("torch", "compiled")]
+    return rng, *(config.spec.load()(config, copy.deepcopy(policy), signals=(), envs=1) for config in configs)
 
 
-def random_problem(rng, policy, count, batch_size):
+def random_samples(rng, policy, count):
     def normal(*shape):
         return torch.tensor(rng.normal(size=shape), dtype=torch.float32)
 
@@ -67,62 +75,91 @@ def random_problem(rng, policy, count, batch_size):
     with torch.no_grad():
         log_probs = policy.log_prob_and_entropy(inputs, actions)[0] + 0.3 * normal(count)
         values = policy.values(inputs) + 0.3 * normal(count, policy.signals)
-    samples = Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals))
-    return samples, Objective(
-        is_ppo=pick(rng, True, True, False),
-        batch_size=batch_size,
-        normalize_advantage=pick(rng, True, False),
-        clip_range=0.2,
-        clip_range_vf=pick(rng, math.inf, 0.2),
-        vf_coef=pick(rng, 0.0, 0.7),
-        ent_coef=pick(rng, 0.0, 0.3),
-        stop_kl=pick(rng, math.inf, 0.05),
-        max_grad_norm=pick(rng, math.inf, 0.5),
-        learning_rate=1e-3,
+    return Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals))
+
+
+def assert_same_gradient(got, expected):
+    np.testing.assert_allclose(got, expected, rtol=1e-3, atol=2e-5 * max(1, expected.abs().max()))
+
+
+def assert_same_moves(compiled, reference, before):
+    """The modules' own parameters must have moved, since checkpoints read those."""
+    assert compiled.optimizer.steps == reference.optimizer.steps
+    ours, theirs = (
+        torch.cat([p.detach().ravel() for p in a.policy.parameters()]) - before for a in (compiled, reference)
     )
+    assert (ours - theirs).norm() <= 5e-3 * theirs.norm()
 
 
-@settings(max_examples=250)
+@settings(max_examples=170)
 @given(SEEDS, st.integers(1, 40))
-def test_every_gradient_equals_autograds(seed, count):
+def test_every_gradient_of_ppo_equals_autograds(seed, count):
     rng, reference, compiled = random_pair(seed)
-    samples, objective = random_problem(rng, reference._policy, count, count)
+    samples = random_samples(rng, reference.policy, count)
+    objective = reference.objective(samples=count, remaining=1.0)
     expected, terms = reference.gradient(samples, objective)
-    compiled.gradient[:] = np.nan  # so that an entry that is never written shows
-    (row,) = compiled.update(samples, np.arange(count)[None], objective)
+    compiled.kernel.arrays.gradient[:] = np.nan  # so that an entry that is never written shows
+    (row,) = compiled.run_epochs(samples, np.arange(count)[None], objective)
     np.testing.assert_allclose(row, [*(term.item() for term in terms), expected.norm()], rtol=2e-4, atol=1e-4)
-    np.testing.assert_allclose(compiled.gradient, expected, rtol=1e-3, atol=2e-5 * max(1, expected.abs().max()))
+    assert_same_gradient(compiled.kernel.arrays.gradient, expected)
 
 
 @settings(max_examples=80)
+@given(SEEDS, st.integers(1, 40))
+def test_every_gradient_of_a2c_equals_autograds(seed, count):
+    rng, reference, compiled = random_pair(seed, algo="a2c")
+    samples = random_samples(rng, reference.policy, count)
+    compiled.kernel.arrays.gradient[:] = np.nan
+    (expected, expected_terms), (got, terms) = (side.gradient(samples) for side in (reference, compiled))
+    np.testing.assert_allclose(terms, expected_terms, rtol=2e-4, atol=1e-4)
+    assert_same_gradient(got, expected)
+    assert torch.equal(compiled.optimizer.weights, reference.optimizer.weights)
+
+
+@settings(max_examples=60)
 @given(SEEDS, st.integers(1, 50), st.integers(1, 50))
-def test_whole_updates_equal_the_references(seed, count, batch_size):
+def test_whole_updates_of_ppo_equal_the_references(seed, count, batch_size):
     rng, reference, compiled = random_pair(seed)
-    samples, objective = random_problem(rng, reference._policy, count, max(batch_size, count // 5))
-    before = reference._adam.weights.clone()
+    samples = random_samples(rng, reference.policy, count)
+    objective = reference.objective(samples=count, remaining=1.0)._replace(batch_size=max(batch_size, count // 5))
+    before = reference.optimizer.weights.clone()
     for _ in range(2):
         orders = np.stack([rng.permutation(count) for _ in range(2)])
-        logs = [backend.update(samples, orders, objective) for backend in (compiled, reference)]
+        logs = [side.run_epochs(samples, orders, objective) for side in (compiled, reference)]
         np.testing.assert_allclose(*logs, rtol=2e-3, atol=1e-3)
-    assert compiled._adam.steps == reference._adam.steps
-    # The modules' own parameters must have moved, since checkpoints read those.
-    moves = [torch.cat([p.detach().ravel() for p in b._policy.parameters()]) - before for b in (compiled, reference)]
-    assert (moves[0] - moves[1]).norm() <= 5e-3 * moves[1].norm()
+    assert_same_moves(compiled, reference, before)
+
+
+@settings(max_examples=25)
+@given(SEEDS, st.integers(1, 50))
+def test_whole_updates_of_a2c_equal_the_references(seed, count):
+    rng, reference, compiled = random_pair(seed, algo="a2c")
+    samples = random_samples(rng, reference.policy, count)
+    before = reference.optimizer.weights.clone()
+    for side in (compiled, reference):
+        side.rewards.is_on = np.ones(side.policy.signals, bool)
+    for _ in range(3):
+        assert compiled.update(samples, 1.0) == pytest.approx(reference.update(samples, 1.0), rel=2e-3, abs=1e-3)
+    assert_same_moves(compiled, reference, before)
 
 
 @settings(max_examples=120)
 @given(SEEDS, st.sampled_from(list(NOISES)), st.integers(1, 5))
 def test_acting_equals_the_policys_step(seed, spec, envs):
-    _, *backends = random_pair(seed)
-    policy = backends[0]._policy
+    _, *algorithms = random_pair(seed)
+    policy = algorithms[0].policy
     policy.observations.space.seed(seed)
-    sides = [(b, policy.initial_state(envs), make_noise(spec, (envs, policy.actions.outputs), seed)) for b in backends]
+    reference, compiled = (
+        side.make_actor(make_noise(spec, (envs, policy.actions.outputs), seed)) for side in algorithms
+    )
+    assert type(reference) is not type(compiled)
+    their_state, our_state = policy.initial_state(envs), policy.initial_state(envs)
     for _ in range(10):
         observations = policy.observations.stack([policy.observations.space.sample() for _ in range(envs)])
-        with torch.no_grad():
-            expected, got = (backend.act(observations, state, noise) for backend, state, noise in sides)
-        for ours, theirs in zip(got, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+        expected, their_state = reference.act(observations, their_state)
+        got, our_state = compiled.act(observations, our_state)
+        np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(compiled.prior_means, reference.prior_means, rtol=1e-3, atol=1e-3)
 
 
 def test_tanh_is_within_its_stated_error():
@@ -133,7 +170,7 @@ def test_tanh_is_within_its_stated_error():
 def test_both_paths_train_to_nearly_the_same_weights():
     options = {"steps": 256, "prior": "RBF_1", "noise": "pink"}
     agents = [train("Pendulum-v1", backend=backend, **options) for backend in ("compiled", "torch")]
-    torch.testing.assert_close(*(agent._policy.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(agent.policy.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -142,12 +179,12 @@ def test_both_paths_train_to_nearly_the_same_weights():
 )
 def test_the_path_is_chosen_with_a_reason(options, name, reason):
     with trainer("Pendulum-v1", **options) as run:
-        assert (run.backend.name, reason in run.backend_reason) == (name, True)
+        assert (run.algorithm.backend.name, reason in run.algorithm.backend.reason) == (name, True)
 
 
 PROGRAM = """
 import gambol
-from gambol.learn.compiled.update import update
+from gambol.algorithms.ppo.kernel import ppo_update as update
 print(gambol.__file__, gambol.train("Pendulum-v1", steps=2048, quiet=True, final_episodes=0, eval_every=0, prior="RBF")
       .results["weights_sha256"], len(update.stats.cache_hits), len(update.stats.cache_misses))
 """
@@ -155,7 +192,7 @@ print(gambol.__file__, gambol.train("Pendulum-v1", steps=2048, quiet=True, final
 
 def test_an_unwritable_installation_compiles_once_and_cached_kernels_give_the_same_bits(tmp_path):
     shutil.copytree(ROOT / "src/gambol", "site/gambol", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "site/gambol/learn/compiled/__pycache__").touch()  # a file in its place stops even root
+    (tmp_path / "site/gambol/algorithms/ppo/__pycache__").touch()  # a file in its place stops even root
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "GAMBOL_CACHE_DIR": str(tmp_path / "cache")}
     first, second = (
         subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)

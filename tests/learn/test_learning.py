@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from helpers import BACKENDS, prepare, train, trainer
+from helpers import BACKENDS, collect, prepare, train, trainer
 from toy_envs import UNIT, AnySpaces, Constant, Counter, Match, Walk
 
 import gambol
@@ -26,7 +26,7 @@ VALUE_LEARNING = {
 
 
 def values(agent, observations):
-    policy = agent._policy
+    policy = agent.policy
     return policy.values(policy.encoder({"observation": torch.tensor(observations)[:, None]})).detach().ravel().tolist()
 
 
@@ -41,7 +41,7 @@ def test_values_end_at_a_termination_and_run_on_past_a_time_limit(algo, backend)
 def test_a_time_limit_bootstraps_from_the_final_observation_and_its_prior_mean():
     options = {"gamma": 0.5, "gae_lambda": 0, "normalize_reward": False, "normalize_obs": False, "prior": "BROWN"}
     with trainer(partial(Counter, terminates=False), envs=1, **options) as run:
-        rollout = run._collector.collect(5)
+        rollout = collect(run, 5)
         sent = rollout.actions.clip(-1, 1).ravel()
         np.testing.assert_allclose(rollout.prior_means.ravel(), [0, *sent[:2], 0, *sent[3:]], atol=1e-6)
         final_value = run.policy.values(torch.tensor([[3.0, sent[2]]])).item()
@@ -52,7 +52,7 @@ def test_without_a_critic_the_advantage_is_the_return():
     with trainer(
         Counter, envs=1, algo="a2c", use_gae=False, use_critic=False, gamma=0.5, normalize_reward=False
     ) as run:
-        assert prepare(run, run._collector.collect(6)).advantages.tolist() == [1.75, 1.5, 1] * 2
+        assert prepare(run, collect(run, 6)).advantages.tolist() == [1.75, 1.5, 1] * 2
         assert "train/value_loss" not in run.advance()
 
 
@@ -60,7 +60,7 @@ def test_without_a_critic_the_advantage_is_the_return():
 def test_the_stored_likelihood_is_that_of_rho_given_the_episodes_history(std):
     options = {"prior": "RBF_1", "window": 4, "f_sigma": 0.5, "std": std, "noise": "white"}
     with trainer(partial(AnySpaces, length=99), envs=1, **options) as run:
-        rollout = run._collector.collect(8)
+        rollout = collect(run, 8)
         actions, prior = torch.tensor(rollout.actions[:, 0]), Prior("RBF_1", 4)
         mean = run.policy.actor(torch.tensor(np.c_[rollout.observations["observation"][7], rollout.prior_means[7]]))[1]
         centre, spread = prior.condition(actions[None, :7].clamp(-1, 1), mean, 1.0)

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
-from helpers import prepare, train, trainer
+from helpers import collect, prepare, train, trainer
 from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import Recall, Walk
 
 import gambol
-from gambol.learn.learner import make_objective
 from gambol.learn.sequences import number_places, shuffle_sequences
 from gambol.nets.memory import Memory
 
@@ -58,23 +57,23 @@ def test_a_sequence_stays_whole_and_within_one_env_and_episode(seed, steps, envs
 @each_kind
 def test_the_state_is_carried_across_rollouts_and_cleared_at_episode_ends(kind):
     with trainer(Recall, memory=kind, envs=1) as run:
-        first, second = run._collector.collect(6), run._collector.collect(6)
+        first, second = collect(run, 6), collect(run, 6)
     np.testing.assert_array_equal(first.memories[-1], second.memories[0])
     assert np.r_[first.memories[:-1], second.memories].any(axis=(1, 2)).tolist() == [t % 4 > 0 for t in range(13)]
 
 
 def gradient_and_terms(run, rollout):
     samples = prepare(run, rollout)
-    order = torch.from_numpy(run._learner._orders(samples, is_ppo=False)[0])
-    objective = make_objective("ppo", run.config.learn, len(order), 1.0)
-    return run.backend.gradient(type(samples)(*(column[order] for column in samples)), objective)
+    order = samples.inputs.places.argsort()
+    objective = run.algorithm.objective(samples=len(order), remaining=1.0)
+    return run.algorithm.gradient(type(samples)(*(column[order] for column in samples)), objective)
 
 
 @each_kind
 def test_learning_sees_the_policy_that_acted(kind):
     with trainer(Walk, memory=kind, normalize_obs=False, prior="RBF_1", sequence_length=7) as run:
-        run._collector.collect(5)
-        assert abs(gradient_and_terms(run, run._collector.collect(50))[1].approx_kl) < 1e-7
+        collect(run, 5)
+        assert abs(gradient_and_terms(run, collect(run, 50))[1].approx_kl) < 1e-7
 
 
 @each_kind
@@ -84,7 +83,7 @@ def test_changing_padded_steps_changes_no_loss(kind):
     for spoil in (False, True):
         with trainer(lambda: SyncVectorEnv([Recall] * 2), memory=kind, signals=["curiosity", "e3b"]) as run:
             run.advance()
-            rollout = run._collector.collect(12)
+            rollout = collect(run, 12)
             assert not rollout.valid.all()
             for array in (rollout.observations["observation"], rollout.memories, rollout.rewards) if spoil else ():
                 array[:12][~rollout.valid] = 77

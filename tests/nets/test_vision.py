@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
-from helpers import train, trainer
+from helpers import collect, train, trainer
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
@@ -66,7 +66,7 @@ def test_several_cameras_train_beside_vectors_and_are_stored_as_bytes():
     with trainer(lambda: AnySpaces(space), **options) as run:
         before = [encoder.convolutions[0].weight.clone() for encoder in run.policy.trunk.encoders]
         run.advance()
-        stored = run._collector.collect(3).observations
+        stored = collect(run, 3).observations
         assert [stored[field.name].dtype for field in run.policy.cameras] == [np.uint8] * 2
         for encoder, old in zip(run.policy.trunk.encoders, before, strict=True):
             assert not torch.equal(encoder.convolutions[0].weight, old)

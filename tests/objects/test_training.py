@@ -8,7 +8,7 @@ import puck
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import crash_at, rows, train, trainer
+from helpers import collect, crash_at, prepare, rows, train, trainer
 from scenes import cache_of
 
 import gambol
@@ -40,9 +40,9 @@ def test_the_ratio_is_taken_on_the_frames_that_were_acted_on(things):
 
 def test_the_consistency_loss_is_the_kl_plus_half_the_values_squared_error(things):
     with trainer(seeing, objects=things, consistency=2, normalize_obs=False, **SMALL) as run:
-        rollout = run._collector.collect(2)
-        sight = run._learner.prepare(rollout, run._learner.rewards.give(rollout)[0]).inputs
-        policy, consistency = run.policy, run._objects.consistency
+        rollout = collect(run, 2)
+        sight = prepare(run, rollout).inputs
+        policy, consistency = run.policy, run.algorithm.consistency
         policy.actor.dense[-1].weight.data *= 100
         consistency._augment = lambda images: {name: 255 - image for name, image in images.items()}
         changed = type(sight)(sight.vectors, consistency._augment(sight.images), sight.memories, sight.places)

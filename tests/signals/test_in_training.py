@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from helpers import BACKENDS, ROOT, crash_at, prepare, rows, stop_at, train, trainer
+from helpers import BACKENDS, ROOT, collect, crash_at, prepare, rows, stop_at, train, trainer
 from toy_envs import AnySpaces, Constant, Counter, Match, Walk
 
 import gambol
@@ -53,7 +53,7 @@ def test_each_head_learns_its_own_value_and_only_a_surviving_one_runs_past_a_ter
     spaces = Constant.observation_space, Constant.action_space
     signals = [One(*spaces, strength=3), Undying(*spaces, gamma=0.75, strength=0.5)]
     options = {"normalize_reward": False, "learning_rate": 0.02, "lr_schedule": "linear", "steps": 2000}
-    policy = train(partial(Constant, length=1), signals=signals, backend=backend, **options)._policy
+    policy = train(partial(Constant, length=1), signals=signals, backend=backend, **options).policy
     assert policy.values(torch.zeros(1, 1))[0].tolist() == pytest.approx([1, 3, 0.5 / (1 - 0.75)], abs=0.05)
 
 
@@ -64,12 +64,12 @@ def test_an_intrinsic_value_bootstraps_from_the_final_observation_after_a_termin
         run.policy.critic.dense[-1].weight.data[1] = torch.linspace(0, 1, 8)
         final_value = run.policy.values(torch.tensor([[3.0]]))[0, 1].item()
         assert abs(final_value) > 0.01
-        assert prepare(run, run._collector.collect(5)).targets[2].tolist() == pytest.approx([1, 0.5 * final_value])
+        assert prepare(run, collect(run, 5)).targets[2].tolist() == pytest.approx([1, 0.5 * final_value])
 
 
 def test_advantages_are_averaged_over_the_signals_that_are_on():
     with trainer(Walk, signals=["extrinsic:strength=0", One, Undying]) as run:
-        samples = prepare(run, run._collector.collect(5))
+        samples = prepare(run, collect(run, 5))
     torch.testing.assert_close(samples.advantages, (samples.targets - samples.values)[:, 1:].mean(dim=1))
 
 
@@ -99,7 +99,7 @@ def test_fading_follows_the_share_of_recent_episodes_that_failed():
 
 
 def test_fine_tuning_keeps_the_value_head_of_each_signal_that_stays():
-    parent = train(Walk, signals=["curiosity", "rnd"], out="parent")._policy.critic.dense[-1].weight
+    parent = train(Walk, signals=["curiosity", "rnd"], out="parent").policy.critic.dense[-1].weight
     with trainer(Walk, init="parent", signals=["rnd", "e3b"]) as run:
         assert torch.equal(run.policy.critic.dense[-1].weight, torch.stack([parent[0], parent[2], 0 * parent[0]]))
 

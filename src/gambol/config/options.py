@@ -194,7 +194,7 @@ class Config:
 
     @classmethod
     def from_flat(cls, flat: Mapping[str, Any]) -> Self:
-        """Group values that are already parsed. Absent options take their defaults, and other algorithms' are dropped."""
+        """Group values that are already parsed. Absent ones take defaults, and other algorithms' are dropped."""
         spec = ALGORITHMS[flat.get("algo", OPTIONS["algo"].default)]
         groups = {}
         for name, group in (GROUPS | {"algorithm": spec.options}).items():

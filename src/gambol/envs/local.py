@@ -64,10 +64,8 @@ class LocalEnvs:
 
     def step(self, actions: np.ndarray | list[Any]) -> EnvStep:
         """Take encoded actions, or a list of actions of the space, which reach the envs exactly as they are."""
-        if isinstance(actions, list):
-            native_actions = deepcopy(actions)  # an env may change its action in place, and a recording must not
-        else:
-            native_actions = list(self.action_layout.to_list(actions))
+        # The envs get copies, since one may change its action in place.
+        native_actions = deepcopy(actions) if isinstance(actions, list) else self.action_layout.to_list(actions)
         idle_rows = list(self._idle_rows)
         rewards = []
         endings = []

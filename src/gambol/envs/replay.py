@@ -10,6 +10,7 @@ from gambol.envs.faults import call_failed, reset_observation
 from gambol.errors import EnvError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
+from gambol.spaces.precision import FLOAT32_MAX
 from gambol.storage import Tree, digest
 
 
@@ -54,8 +55,8 @@ class ReplayableEnv:
             number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
         except (TypeError, ValueError):
             number = math.nan
-        if not math.isfinite(number):
-            raise EnvError(f"{self.name}, {self.where}: the reward is {reward}, not a finite number")
+        if not abs(number) <= FLOAT32_MAX:
+            raise EnvError(f"{self.name}, {self.where}: the reward is {reward}, not a finite float32 number")
         self.total_reward += number
         if self.length <= self._cap:
             self._rows.append(row)

@@ -11,6 +11,7 @@ from gambol.envs.faults import call_failed, reset_observation
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
+from gambol.spaces.precision import FLOAT32_MAX
 from gambol.storage import Tree
 
 _NOT_REPLAYABLE = "a vector env cannot be replayed"
@@ -85,10 +86,11 @@ class VectorEnvs:
             self._env.close()
 
     def _check_rewards(self, rewards: np.ndarray) -> None:
-        finite = np.isfinite(rewards)
+        finite = np.abs(rewards) <= FLOAT32_MAX
         if not finite.all():
             env = int(finite.argmin())
-            raise EnvError(f"{self._name}, {self._where(env)}: the reward is {rewards[env]}, not a finite number")
+            cause = f"the reward is {rewards[env]}, not a finite float32 number"
+            raise EnvError(f"{self._name}, {self._where(env)}: {cause}")
 
     def _final_observations(self, observations: Observations, ended: np.ndarray, info: Any) -> Observations:
         """In same-step mode, the last observation of an episode is found only in the info."""

@@ -21,10 +21,11 @@ class BestCheckpoint:
             self._read(folder)
 
     def consider(self, evaluation: Evaluation) -> None:
-        """Keep the job's present model if none has scored higher. Of equal scores, the later one wins."""
-        if not evaluation.score >= self._score:  # a score of NaN never wins
-            return
+        """Keep the job's present model if none has scored higher."""
         job = self._job
+        wins_tie = job.ties_replace_best and evaluation.score == self._score
+        if not (evaluation.score > self._score or wins_tie):
+            return
         self._score = evaluation.score
         self.checkpoint = Checkpoint(job.header, job.step, job.model_state() | evaluation.components)
         if self._folder is not None:

@@ -30,6 +30,7 @@ class Job(ABC):
     header: Header
     step: int  # of the metrics and the checkpoints: env steps for an agent, and updates for a world model
     evaluates_first = False  # whether the first weights may be the best, should learning only do harm
+    ties_replace_best = True  # of equal scores, whether the later model is the best
     ends_with_best = False  # whether its result is its best weights, so that the last ones must be evaluated too
 
     @property

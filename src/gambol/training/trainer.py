@@ -73,6 +73,7 @@ class Trainer(Job):
 
         self.updates += 1
         with self.stopwatch.timing("learn"):
+            self.policy.observations.check_precision(rollout.observations)
             if self.objects is not None:
                 self.objects.mine(rollout, update=self.updates)
             metrics = self.placement.learn(rollout, remaining)

@@ -56,7 +56,7 @@ class A2C(ActorCritic, GradientAlgorithm):
         return self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
 
     def gradient(self, samples: Samples) -> tuple[Tensor, LossTerms]:
-        """The flat gradient of the loss on all samples, and the loss's terms as numbers. The weights stay as they are."""
+        """The flat gradient of the loss on all samples, and the loss's terms as numbers. No weight changes."""
         if self.kernel is not None:
             return self.kernel.gradient(samples)
         policy = self.policy

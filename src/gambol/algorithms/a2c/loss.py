@@ -8,7 +8,7 @@ from gambol.algorithms.actor_critic.samples import LossTerms, Samples, total_los
 def a2c_loss(
     log_probs: Tensor, entropies: Tensor, values: Tensor, batch: Samples, *, vf_coef: float, ent_coef: float
 ) -> LossTerms:
-    """−Σ log π(a)·A + vf_coef · ½ Σ (V − target)² − ent_coef · Σ H. They are sums, so that workers' gradients add up."""
+    """−Σ log π(a)·A + vf_coef · ½ Σ (V − target)² − ent_coef · Σ H. With sums, the gradients of workers add up."""
     policy_loss = -(log_probs * batch.advantages).sum()
     value_loss = 0.5 * (values - batch.targets).square().sum()
     entropy = entropies.sum()

@@ -56,7 +56,7 @@ class Fragment(NamedTuple):
 
 
 def pack_weights(policy: Policy) -> np.ndarray:
-    """The weights, the observations' moments and the prior as one array of bytes, which is quicker to send than many."""
+    """The weights, the observations' moments and the prior as one array of bytes, which is quick to send."""
     return np.concatenate(_byte_views(policy))
 
 
