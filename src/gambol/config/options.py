@@ -268,11 +268,11 @@ def algorithms_of(name: str) -> str:
 def train_sections() -> dict[str, dict[str, Option]]:
     """Every training option once, under the titles that `--help` shows."""
     sections = {group.__doc__: options_of(group) for group in GROUPS.values()}
-    last = sections.pop(WatchOptions.__doc__)
+    last_title, last = sections.popitem()  # the algorithms' own options go before it
     for name, declared in OPTIONS.items():
         if name not in _SHARED:
             sections.setdefault(f"Only for {algorithms_of(name)}", {})[name] = declared
-    return sections | {WatchOptions.__doc__: last}
+    return sections | {last_title: last}
 
 
 # What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.

@@ -51,11 +51,12 @@ class VectorEnvs:
         ended = terminated | truncated
         observations = self._observe(observation)
         final_observations = observations
+        final_info: Any = info
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
             final_observations = self._final_observations(observations, ended, info)
-            info = info.get("final_info")
+            final_info = info.get("final_info")
         elif ended.any():
             observations = self._reset(options={"reset_mask": ended})
         self._lengths[ended] = 0
@@ -66,7 +67,7 @@ class VectorEnvs:
             truncated=truncated,
             valid=valid,
             final_observations=final_observations,
-            successes=_successes(info, ended),
+            successes=_successes(final_info, ended),
             is_ongoing=bool(valid.all() and not ended.any()),
         )
 

@@ -79,7 +79,7 @@ def actor_backward(
     d_std = np.empty((len(d_outputs), model.dims))
     for row in range(len(d_outputs)):
         slope = d_log_probs[row]
-        for column in range(d_outputs.shape[1]):
+        for column in range(by_output.shape[2]):
             through_entropy = d_entropy * by_output[ENTROPY, row, column]
             d_outputs[row, column] = slope * by_output[LOG_PROB, row, column] + through_entropy
         for dim in range(model.dims):
