@@ -41,21 +41,22 @@ def cache_root() -> Path:
     return Path(os.environ.get("GAMBOL_CACHE_DIR") or Path(home, "gambol"))
 
 
-def write_atomically(path: Path, content: bytes, *, keep_old_as: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Write a file whole or not at all, as `replacing` does."""
-    with replacing(path, keep_old_as) as file:
+    with replacing(path) as file:
         file.write(content)
 
 
 @contextmanager
-def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, keep_old_as: Path | None = None, make_folders: bool = True) -> Iterator[BinaryIO]:
     """Replace `path` whole or not at all. The old file moves only once the new one is on disk.
 
     Each writer has a partial file of its own, so two that write one path at once cannot mix their bytes.
     """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if make_folders:
+            path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
                 yield file
@@ -86,9 +87,13 @@ def sole_writer(lock_file: Path, what: str) -> Iterator[None]:
         lock.release()
 
 
+def encode_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, value: Any) -> None:
     """Write a value as indented JSON, whole or not at all."""
-    write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
+    write_atomically(path, encode_json(value))
 
 
 def read_json(path: Path) -> Tree:

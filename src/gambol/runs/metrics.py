@@ -1,31 +1,33 @@
 """metrics.jsonl and TensorBoard events, which can be cut back to a checkpoint."""
 
+import io
 import json
 import math
 import os
-import struct
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import google_crc32c
-from tensorboard.compat.proto import event_pb2
 
 from gambol.errors import log
 from gambol.runs.folder import EVENTS, RunFolder
 from gambol.storage import writing
 
-_OURS = ".gambol"
+_EVENTS_SUFFIX = ".gambol"  # tells our event files from any that a user's callback writes
 
 
 class MetricsLog:
-    """Appends rows to both. `sizes`, from a checkpoint, says how long each file was; later rows are dropped."""
+    """Appends each row of metrics to metrics.jsonl and to an event file.
+
+    Args:
+        step: The step that the run starts or resumes from.
+        sizes: How long each file was at that step's checkpoint, as `sync` gave it. Later rows are dropped.
+    """
 
     def __init__(self, folder: RunFolder, step: int, sizes: Mapping[str, int]) -> None:
-        self._folder, self._first_step = folder, step
-        self._events: _EventFile | None = None
+        self._folder = folder
+        self._rows_name = folder.metrics.name
+        self._events_name = f"{EVENTS}{int(time.time())}.{step:012d}{_EVENTS_SUFFIX}"
+        self._events = _EventEncoder(step)
         with writing(folder.path):
             for path in self._files():
                 size = sizes.get(path.name, 0)
@@ -33,67 +35,89 @@ class MetricsLog:
                     path.unlink()
                 elif size < path.stat().st_size:
                     os.truncate(path, size)
-            self._rows = folder.metrics.open("ab")
-
-    def _files(self) -> list[Path]:
-        paths = [self._folder.metrics, *sorted(self._folder.path.glob(f"{EVENTS}*{_OURS}"))]
-        return [path for path in paths if os.path.lexists(path)]
+        self._append(self._rows_name, b"")
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Append one row. Values that are not finite are left out."""
         row = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        with writing(self._folder.metrics):
-            self._rows.write(json.dumps({"step": step, **row}).encode() + b"\n")
-            self._rows.flush()
-            if self._events is None:
-                name = f"{EVENTS}{int(time.time())}.{self._first_step:012d}{_OURS}"
-                self._events = _EventFile(self._folder.path / name, self._first_step)
-            self._events.write(step, row)
+        self._append(self._rows_name, json.dumps({"step": step, **row}).encode() + b"\n")
+        self._append(self._events_name, self._events.encode(step, row))
 
     def sync(self) -> dict[str, int]:
         """Put all rows on disk, and return each file's size."""
-        with writing(self._folder.metrics):
-            for file in self._open_files():
-                os.fsync(file.fileno())
-            return {path.name: path.stat().st_size for path in self._files()}
+
+        def sync_files() -> dict[str, int]:
+            rows = self._folder.metrics
+            sizes = {}
+            for path in self._files():
+                with writing(path), path.open("ab") as file:
+                    os.fsync(file.fileno())
+                    sizes[path.name] = file.tell()
+            with writing(rows):  # this fails if the folder has moved meanwhile, and some files may have been missed
+                rows.parent.stat()
+            return sizes
+
+        return self._folder.following_renames(sync_files)
 
     def close(self) -> None:
-        for file in self._open_files():
-            with suppress(OSError):  # rows are flushed as they come, so this failure has been reported
-                file.close()
+        """Nothing stays open between rows, so that each goes to wherever the folder is by then."""
 
-    def _open_files(self) -> list[BinaryIO]:
-        return [self._rows, *([self._events.file] if self._events else [])]
+    def _files(self) -> list[Path]:
+        rows = self._folder.metrics
+        paths = [rows, *sorted(rows.parent.glob(f"{EVENTS}*{_EVENTS_SUFFIX}"))]
+        return [path for path in paths if os.path.lexists(path)]
+
+    def _append(self, name: str, content: bytes) -> None:
+        def append() -> None:
+            path = self._folder.file(name)
+            with writing(path), path.open("ab") as file:
+                file.write(content)
+
+        self._folder.following_renames(append)
 
 
-class _EventFile:
-    """Written directly: TensorBoard's own writer flushes from a thread, so its size at a checkpoint is unknown."""
+class _EventEncoder:
+    """Turns rows into the bytes of an event file, with TensorBoard's own `RecordWriter`.
 
-    def __init__(self, path: Path, first_step: int) -> None:
-        self.file = path.open("ab")
-        self._append(file_version="brain.Event:2")
-        # Tells a TensorBoard that is already running to forget the steps after the checkpoint.
-        self._append(step=first_step + 1, session_log={"status": event_pb2.SessionLog.START})
+    Its `EventFileWriter` would write from a thread, to a path that is fixed at the start. A run needs to know the
+    file's size at each checkpoint, and to follow its folder.
+    """
 
-    def write(self, step: int, row: Mapping[str, float]) -> None:
-        self._append(step=step, summary={"value": [{"tag": tag, "simple_value": value} for tag, value in row.items()]})
+    def __init__(self, first_step: int) -> None:
+        from tensorboard.compat.proto import event_pb2  # only runs that write files pay for importing these
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-    def _append(self, **fields: Any) -> None:
-        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
-        for part in (struct.pack("<Q", len(event)), event):  # a TFRecord: each part, then its masked CRC-32C
-            crc = google_crc32c.value(part)
-            self.file.write(part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF))
-        self.file.flush()
+        self._event_type = event_pb2.Event
+        self._buffer = io.BytesIO()
+        self._writer = RecordWriter(self._buffer)
+        self._add(file_version="brain.Event:2")
+        # This tells a TensorBoard that is already running to forget the steps after the checkpoint.
+        self._add(step=first_step + 1, session_log={"status": event_pb2.SessionLog.START})
+
+    def encode(self, step: int, row: Mapping[str, float]) -> bytes:
+        """The bytes to append for this row. Those of the first row start with the file's header."""
+        self._add(step=step, summary={"value": [{"tag": tag, "simple_value": value} for tag, value in row.items()]})
+        content = self._buffer.getvalue()
+        self._buffer.seek(0)
+        self._buffer.truncate()
+        return content
+
+    def _add(self, **fields: object) -> None:
+        self._writer.write(self._event_type(wall_time=time.time(), **fields).SerializeToString())
 
 
 def read_metrics(path: Path) -> dict[str, tuple[list[int], list[float]]]:
-    """Each tag's steps and values."""
+    """Each tag's steps and values. A run that has written no file has none."""
     series: dict[str, tuple[list[int], list[float]]] = {}
+    if not path.exists():
+        return series
     with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(lines, start=1):
             try:
                 row = json.loads(line)
-                step, points = int(row.pop("step")), {tag: float(value) for tag, value in row.items()}
-            except (ValueError, KeyError, TypeError, AttributeError):
+                step = int(row.pop("step"))
+                points = {tag: float(value) for tag, value in row.items()}
+            except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
                 log.warning(f"Line {number} of {path} is damaged, and is left out of the report.")
                 continue
             for tag, value in points.items():
