@@ -75,3 +75,29 @@ def test_a_sweep_over_numbers_is_listed_in_their_order(copy, run):
     for epochs in (10, 2):
         copy(f"runs/n_epochs={epochs}", 1, n_epochs=epochs)
     assert [group["options"]["n_epochs"] for group in run("report", "runs", "--json")[1]["groups"]] == [2, 10]
+
+
+def test_runs_that_are_gone_or_damaged_are_skipped_with_a_notice(copy, run, notices):
+    for seed in range(3):
+        copy(f"s/seed={seed}", 10 * seed, seed=seed)
+    Path("s/sweep.json").write_text(json.dumps({"format_version": 1, "runs": [f"seed={seed}" for seed in range(4)]}))
+    Path("s/seed=0/summary.json").write_text("")
+    Path("s/seed=1/config.json").write_text("")
+    shutil.rmtree("s/seed=1/checkpoints")
+    (group,) = run("report", "s", "--json")[1]["groups"]
+    assert group["runs"] == ["s/seed=0", "s/seed=2"]
+    assert group["figures"]["return"] == {"iqm": 20, "interval": None, "runs": 1}
+    assert [sum(f"seed={seed}" in text for text in notices()) for seed in range(4)] == [1, 1, 0, 1]
+
+
+def test_options_that_an_algorithm_does_not_take_make_no_difference(copy, run):
+    copy("runs/a", 1, n_epochs=3)
+    copy("runs/b", 2, algo="a2c", n_epochs=10, seed=1)
+    copy("runs/c", 3, algo="from-elsewhere", n_epochs=3, own_option=1)
+    copy("runs/d", 4, algo="from-elsewhere", n_epochs=3, own_option=2)
+    assert [group["options"] for group in run("report", "runs", "--json")[1]["groups"]] == [
+        {"algo": "ppo"},
+        {"algo": "a2c"},
+        {"algo": "from-elsewhere", "own_option": 1},
+        {"algo": "from-elsewhere", "own_option": 2},
+    ]

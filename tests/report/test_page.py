@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from helpers import train
 from toy_envs import AnySpaces, Counter
 
+from gambol.report import plots
 from gambol.signals import Signal
 from gambol.storage import read_json
 
@@ -69,3 +70,8 @@ def test_the_plotted_actions_are_those_that_the_env_got():
 def test_a_run_with_no_episode_and_no_evaluation_has_a_page():
     train(partial(Counter, length=-1), out="run", final_episodes=0, steps=1)
     assert "Return" not in Page("run/report.html").images
+
+
+def test_any_algorithms_own_metrics_get_a_chart():
+    series = {tag: ([1, 2], [0.5, 0.4]) for tag in ("train/value_loss", "train/my_baseline", "train/n_updates")}
+    assert [chart.title for chart in plots.diagnostics(series)] == ["Value loss", "My baseline"]

@@ -1,20 +1,25 @@
 """The `gambol` command: parse, run, print, and choose the exit status."""
 
 import json
-import logging
-import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import nullcontext
 
-from gambol.cli import agents, data, objects, results, world
+from gambol.cli import agents, data, objects, results, streams, world
 from gambol.cli.parser import parse_arguments
-from gambol.errors import NOTICE, GambolError, InputError, log, printable
+from gambol.config.memory import memory_advice
+from gambol.errors import ERROR, GambolError, InputError, print_status, printable
+from gambol.runs.stopping import stop_with_parent, termination_signals
 
 __all__ = ["main"]
 
+_DONE = 0
+_FAILED = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
 _COMMANDS = {
     "train": agents.train,
     "resume": agents.resume,
@@ -34,53 +39,32 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    notices, show_traceback = _Notices(), False
-    log.addHandler(notices)
+    """Run one command, and return its exit status."""
+    streams.allow_any_text()
+    for number in termination_signals():  # outside a run's loop, these act as Ctrl-C does
+        signal.signal(number, signal.default_int_handler)
+    show_traceback = False
     try:
-        arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-        show_traceback = arguments.traceback
-        with _stdout_to_stderr() if arguments.json else nullcontext():
-            outcome = _COMMANDS[arguments.command](arguments)
-        if outcome.results:
-            print(json.dumps(outcome.results) if arguments.json else printable(outcome.text), flush=True)
-        if outcome.failure is not None:
-            raise outcome.failure
+        with streams.printing_notices():
+            stop_with_parent()
+            arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+            show_traceback = arguments.traceback
+            _run_command(arguments)
     except GambolError as error:
         if show_traceback:
             traceback.print_exc()
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        print_status(f"{ERROR}{error}")
+        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
     except KeyboardInterrupt as interruption:
-        print(printable(str(interruption)) or "Stopped.", file=sys.stderr)
-        return 130
-    finally:
-        log.removeHandler(notices)
-    return 0
+        print_status(str(interruption) or "Stopped.")
+        return _INTERRUPTED
+    return _DONE
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(NOTICE + record.getMessage(), file=sys.stderr, flush=True)  # the live display swaps sys.stderr
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """At the level of descriptors, since simulators print from C too."""
-    sys.stdout.flush()
-    real = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        _flush_c_streams()
-        os.dup2(real, 1)
-        os.close(real)
-
-
-def _flush_c_streams() -> None:
-    if os.name == "posix":
-        import ctypes
-
-        ctypes.CDLL(None).fflush(None)
+def _run_command(arguments: Namespace) -> None:
+    with memory_advice(arguments.command), streams.stdout_to_stderr() if arguments.json else nullcontext():
+        outcome = _COMMANDS[arguments.command](arguments)
+    if outcome.results:
+        streams.print_results(json.dumps(outcome.results) if arguments.json else printable(outcome.text))
+    if outcome.failure is not None:
+        raise outcome.failure

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
-from statistics import fmean, pstdev
 from typing import TYPE_CHECKING, Any
 
 from gambol.cli import world
@@ -13,20 +12,20 @@ from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
 from gambol.config.options import CHANGEABLE, LAUNCH, OPTIONS
 from gambol.config.resolve import Setting, Settings, given_values, parse_value
-from gambol.config.sweeps import expand
+from gambol.config.sweeps import LONE_RUN, resolve_jobs, resolve_launch
 from gambol.errors import GambolError, InputError
-from gambol.report.display import number
 from gambol.report.figures import describe_results
+from gambol.report.sweeps import describe_sweep
 
 if TYPE_CHECKING:
+    from gambol.jobs.sweep import SweepResults
     from gambol.runs.folder import RunFolder
 
 
 def train(arguments: Namespace) -> Outcome:
-    flags, from_file = _settings(arguments), {} if arguments.config is None else read_config_file(arguments.config)
-    runs, given = expand(from_file, flags), given_values(from_file | flags)
-    is_sweep = "" not in runs
-    jobs = _jobs(from_file | flags if is_sweep else flags, is_sweep)
+    flags = _settings(arguments)
+    from_file = {} if arguments.config is None else read_config_file(arguments.config)
+    launch = resolve_launch(from_file, flags)
     with importing():
         from gambol.envs.stored import WORLD_ENV
         from gambol.jobs import sweep as sweep_job
@@ -35,54 +34,68 @@ def train(arguments: Namespace) -> Outcome:
         from gambol.runs.folder import numbered_folder
         from gambol.runs.saved import holds_saved
 
-    env, out, name = arguments.target, given.get("out"), arguments.target
-    if holds_saved(env):
-        kwargs = {"model": values.lasting_place(env)}
-        for settings in runs.values():
-            settings["env_kwargs"] = Setting(kwargs | given_values(settings).get("env_kwargs", {}), "ENV")
-        env, name = WORLD_ENV, Path(kwargs["model"]).name
-    kind = "sweep" if is_sweep else given.get("algo", OPTIONS["algo"].default)
-    with numbered_folder(name, kind) if out is None else nullcontext(_folder(out)) as folder:
-        if not is_sweep:
-            return _run_outcome(folder, train_job.train(env, runs[""], Custom(), folder, (), arguments.quiet).results)
-        naming = sweep_job.create_sweep(env, runs, folder)
-        return _sweep_outcome(folder, sweep_job.run_sweep(folder, naming, jobs, arguments.quiet))
+    env = arguments.target
+    name = env
+    if holds_saved(env):  # a world model serves as the env
+        model = values.lasting_place(env)
+        launch = launch.with_env_kwargs({"model": model}, origin="ENV")
+        env = WORLD_ENV
+        name = Path(model).name
+    with numbered_folder(name, launch.kind) if launch.out is None else nullcontext(_folder(launch.out)) as folder:
+        if launch.is_sweep:
+            naming = sweep_job.create_sweep(env, launch.runs, folder)
+            return _sweep_outcome(folder, sweep_job.run_sweep(folder, naming, jobs=launch.jobs, quiet=arguments.quiet))
+        agent = train_job.train(env, launch.runs[LONE_RUN], Custom(), folder, callbacks=(), quiet=arguments.quiet)
+        return _run_outcome(folder, agent.results)
 
 
 def resume(arguments: Namespace) -> Outcome:
     folder = _folder(arguments.target)
     if folder.holds_world():
         return world.resume(arguments, folder)
-    if other := [flag for name, _, flag in arguments.given if name not in (*CHANGEABLE, "jobs")] + ["--data"] * bool(
-        arguments.data
-    ):
-        raise InputError(f"{other[0]} applies only to a world model's run")
+    _refuse_flags_of_worlds(arguments)
     settings = _settings(arguments)
-    jobs = _jobs(settings, is_sweep=folder.sweep.is_file())
+    is_sweep = folder.sweep.is_file()
+    jobs = resolve_jobs(settings, is_sweep=is_sweep)
     with importing():
         from gambol.jobs import resume as resume_job
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs.plan import Custom
 
-    if not folder.sweep.is_file():
-        agent = resume_job.resume(folder, arguments.env, settings, Custom(), (), arguments.quiet)
-        return _run_outcome(folder, agent.results)
+    if is_sweep:
+        flags = _flags_for_each_run(arguments)
+        return _sweep_outcome(folder, sweep_job.run_sweep(folder, flags, jobs=jobs, quiet=arguments.quiet))
+    agent = resume_job.resume(folder, arguments.env, settings, Custom(), callbacks=(), quiet=arguments.quiet)
+    return _run_outcome(folder, agent.results)
+
+
+def _refuse_flags_of_worlds(arguments: Namespace) -> None:
+    flags = [flag for name, _, flag in arguments.given if name not in (*CHANGEABLE, "jobs")]
+    if arguments.data:
+        flags.append("--data")
+    if flags:
+        raise InputError(f"{flags[0]} applies only to a world model's run")
+
+
+def _flags_for_each_run(arguments: Namespace) -> list[str]:
+    """The flags of a sweep's `resume`, as they were typed, to pass on to its runs."""
     flags = [] if arguments.env is None else ["--env", arguments.env]
     for name, value, flag in arguments.given:
         if name != "jobs":
             flags += [flag, *(value if isinstance(value, list) else [value])]
-    return _sweep_outcome(folder, sweep_job.run_sweep(folder, flags, jobs, arguments.quiet))
+    return flags
 
 
 def evaluate(arguments: Namespace) -> Outcome:
-    given = given_flags(arguments)
-    wrappers, device = (given.pop(name, Setting(None, "")).value for name in ("wrappers", "device"))
-    options = EvalOptions.parse({name: setting.value for name, setting in given.items()})
+    given = given_values(given_flags(arguments))
+    wrappers = given.pop("wrappers", None)
+    device = given.pop("device", "cpu")
+    options = EvalOptions.parse(given)
     with importing():
         from gambol.jobs.evaluate import Evaluator
         from gambol.policy.agent import load
 
-    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device or "cpu")
+    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device)
     evaluator = Evaluator(agent, arguments.env, options, wrappers)
     results = evaluator.measure()
     lines = describe_results(results)
@@ -90,7 +103,9 @@ def evaluate(arguments: Namespace) -> Outcome:
         evaluator.film()
     except GambolError as error:
         return Outcome(results, table(lines), GambolError(f"the video failed: {error}"))
-    return Outcome(results, table(lines | ({} if options.video is None else {"video": options.video})))
+    if options.video is not None:
+        lines["video"] = options.video
+    return Outcome(results, table(lines))
 
 
 def _settings(arguments: Namespace) -> Settings:
@@ -100,37 +115,23 @@ def _settings(arguments: Namespace) -> Settings:
     }
 
 
-def _jobs(settings: Settings, is_sweep: bool) -> int | None:
-    if "jobs" in settings and not is_sweep:
-        raise InputError("--jobs applies only to a sweep, from --seeds or --sweep")
-    return given_values(settings).get("jobs")
-
-
 def _folder(name: str) -> "RunFolder":
     from gambol.runs.folder import RunFolder
 
-    return RunFolder(Path(parse_value(values.path, name, "the run's folder")))
+    return RunFolder(Path(parse_value(values.output_path, name, "the run's folder")))
 
 
 def _run_outcome(folder: "RunFolder", results: dict[str, Any]) -> Outcome:
     return Outcome(results, table(describe_results(results) | {"report": str(folder.report)}))
 
 
-def _sweep_outcome(folder: "RunFolder", runs: list[dict[str, Any]]) -> Outcome:
-    """One line for each setting, over its seeds."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for run in runs:
-        name = ",".join(part for part in Path(run["run"]).name.split(",") if not part.startswith("seed="))
-        groups.setdefault(name or "all seeds", []).append(run)
-    lines = {}
-    for name, members in groups.items():
-        parts = [f"{sum('error' not in run for run in members)} of {len(members)} runs"]
-        for label, key in (("return", "return_mean"), ("jitter", "jitter")):
-            if found := [run[key] for run in members if run.get(key) is not None]:
-                parts.append(f"{label} {number(fmean(found))} ± {number(pstdev(found))}")
-        lines[name] = "  ".join(parts)
-    failed = [run for run in runs if "error" in run]
-    failure = (
-        GambolError(f"{len(failed)} of {len(runs)} runs failed. The first: {failed[0]['error']}") if failed else None
-    )
-    return Outcome({"run": str(folder.path), "runs": runs}, table(lines | {"runs": str(folder.path)}), failure)
+def _sweep_outcome(folder: "RunFolder", sweep: "SweepResults") -> Outcome:
+    lines = describe_sweep(sweep.runs)
+    if sweep.skipped:
+        lines["skipped"] = "; ".join(sweep.skipped)
+    lines["runs"] = str(folder.path)
+    errors = [run["error"] for run in sweep.runs if "error" in run]
+    failure = None
+    if errors:
+        failure = GambolError(f"{len(errors)} of {len(sweep.runs)} runs failed. The first: {errors[0]}")
+    return Outcome({"run": str(folder.path), "runs": sweep.runs, "skipped": sweep.skipped}, table(lines), failure)

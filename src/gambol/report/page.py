@@ -1,5 +1,6 @@
 """report.html: one file that loads nothing and runs nothing."""
 
+import os
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -16,21 +17,21 @@ from gambol.runs.metrics import read_metrics
 from gambol.storage import write_atomically
 from gambol.version import __version__
 
+_FOOTER = b"<footer>gambol "  # as base.html writes it, within the last bytes of every page
+_TAIL_BYTES = 256
+
 
 def write_report(
-    folder: RunFolder, env_name: str, task: Task, config: Config, results: Mapping[str, Any], traces: Mapping[str, Any]
+    folder: RunFolder,
+    env_name: str,
+    task: Task,
+    config: Config,
+    results: Mapping[str, Any],
+    traces: Mapping[str, Any] | None,
 ) -> None:
+    """Write an agent's report from its metrics, whatever its algorithm. `traces` are from `action_traces`."""
     series = read_metrics(folder.metrics)
-    options = {
-        type(group).__doc__: {
-            name.replace("_", "-"): "auto" if value is None and isinstance(group, WatchOptions) else shown(value)
-            for name, value in vars(group).items()
-            if applies(name, config, task)
-        }
-        for group in config.groups()
-    }
-    write_page(
-        folder.report,
+    page = render_page(
         "run.html",
         name=folder.path.resolve().name,
         env=env_name,
@@ -38,21 +39,47 @@ def write_report(
         figures=describe_results(results),
         outcomes=plots.curves(series, plots.OUTCOMES),
         signals=plots.signals(series),
-        actions=plots.actions(traces),
+        actions=plots.actions(traces) if traces else [],
         traces=traces,
-        diagnostics=plots.curves(series, plots.DIAGNOSTICS),
-        options=options,
+        diagnostics=plots.diagnostics(series),
+        options={type(group).__doc__: _listed_options(group, config, task) for group in config.groups()},
     )
+    folder.write_report(page)
+
+
+def _listed_options(group: Any, config: Config, task: Task) -> dict[str, str]:
+    """The options of one group that apply to this run, under the names of their flags."""
+    listed = {}
+    for name, value in vars(group).items():
+        if applies(name, config, task):
+            is_automatic = value is None and isinstance(group, WatchOptions)
+            listed[name.replace("_", "-")] = "auto" if is_automatic else shown(value)
+    return listed
+
+
+def render_page(template: str, **content: Any) -> bytes:
+    """Fill one of this package's templates. All text is escaped."""
+    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text("utf-8"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template(template).render(content, version=__version__).encode(errors="replace")
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text("utf-8"))
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.get_template(template).render(content, version=__version__)
-    write_atomically(path, page.encode(errors="replace"))
+    write_atomically(path, render_page(template, **content))
+
+
+def is_our_page(path: Path) -> bool:
+    """Whether gambol wrote this file, as its footer tells."""
+    try:
+        with path.open("rb") as file:
+            file.seek(-_TAIL_BYTES, os.SEEK_END)
+            return _FOOTER in file.read()
+    except OSError:
+        return False
 
 
 def shown(value: Any) -> str:
+    """An option's value as a user would type it."""
     if isinstance(value, dict):
         value = tuple(f"{key}={item!r}" for key, item in value.items())
     if isinstance(value, tuple | list):
