@@ -76,8 +76,9 @@ class FlatAdam:
         self.steps = 0
 
     def gradient(self, loss: Tensor) -> Tensor:
-        """Return the gradient of `loss`, laid out like `weights`."""
-        return torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.parameters)])
+        """Return the gradient of `loss`, laid out like `weights`. It is 0 for parameters that the loss does not use."""
+        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        return torch.cat([part.reshape(-1) for part in parts])
 
     def apply(self, gradient: Tensor, learning_rate: float, max_norm: float) -> Tensor:
         """Clip by the global norm, and take one step. Returns the norm before clipping."""
