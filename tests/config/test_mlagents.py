@@ -71,3 +71,41 @@ def test_a_bad_block_is_named(text, message):
     Path("unity.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_config_file("unity.yaml")
+
+
+@pytest.mark.parametrize(
+    ("default", "own", "width"),
+    [
+        (None, "{}", 128),
+        (None, "{encoding_size: 32}", 32),
+        (None, "{encoding_size: 32, network_settings: {hidden_units: 16}}", 16),
+        (None, "{encoding_size: 32, network_settings: {normalize: true}}", 128),
+        (None, "{encoding_size: null, network_settings: {hidden_units: 16, memory: null}}", 16),
+        ("{encoding_size: 8}", "{strength: 0.5}", 8),
+        ("{encoding_size: 8}", "{network_settings: {hidden_units: 16}}", 16),
+        ("{strength: 0.5}", "{encoding_size: 32}", 128),
+    ],
+)
+def test_the_width_is_the_one_that_ml_agents_takes(default, own, width, notices):
+    defaults = "null" if default is None else f"{{reward_signals: {{rnd: {default}}}}}"
+    text = f"default_settings: {defaults}\nbehaviors: {{Maze: {{reward_signals: {{rnd: {own}}}}}}}\n"
+    Path("unity.yaml").write_text(text)
+    (spec,) = added(read_config_file("unity.yaml")["signals"].value)
+    assert (spec.settings["encoding_size"], spec.settings["learning_rate"]) == (width, 1e-4)
+    is_ignored = "encoding_size: 32" in own and width != 32
+    assert any("encoding_size is left out" in text for text in notices()) == is_ignored
+
+
+def test_debug_is_left_out_only_of_ml_agents_files(notices):
+    Path("unity.yaml").write_text(BLOCK + "debug: false\n")
+    assert read_config_file("unity.yaml")["gamma"].value == 0.95
+    assert notices()[0].endswith("leaves out debug.")
+    Path("ours.yaml").write_text("debug: false\n")
+    with pytest.raises(InputError, match="unknown option 'debug'"):
+        read_config_file("ours.yaml")
+
+
+@pytest.mark.parametrize(("beside", "gamma"), [("", 0.99), ("gamma: 0.5", 0.5)])
+def test_the_discount_is_ml_agents_default_unless_the_file_gives_one(beside, gamma):
+    Path("unity.yaml").write_text("reward_signals: {extrinsic: {strength: 1.0}}\n" + beside)
+    assert read_config_file("unity.yaml")["gamma"].value == gamma
