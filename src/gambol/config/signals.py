@@ -12,22 +12,29 @@ from gambol.errors import InputError, unknown_name
 
 EXTRINSIC = "extrinsic"
 MAX_SIGNALS = 32
+_ALIASES = {"lr": "learning_rate"}
 Options = TypeVar("Options")
 
 
 @dataclass(frozen=True)
 class SignalOptions:
+    """The settings that every signal has."""
+
     strength: float = option(1.0, real(0), "factor on the reward; 0 turns it off")
     gamma: float = option(0.99, real(0, 1), "discount")
 
 
 @dataclass(frozen=True)
 class ExtrinsicOptions(SignalOptions):
+    """The settings of the env's own reward."""
+
     gamma: Any = option(None, optional(real(0, 1)), "another name for --gamma")
 
 
 @dataclass(frozen=True)
 class LearnedOptions(SignalOptions):
+    """The settings of a signal that trains a network of its own."""
+
     strength: float = option(0.3, real(0), "factor on the reward; at 1, curiosity outbids a dense reward")
     normalize: bool = option(True, switch, "rescale the raw reward to a running mean of 0.02")
     normalize_obs: bool = option(True, switch, "standardise observations by running moments")
@@ -39,11 +46,15 @@ class LearnedOptions(SignalOptions):
 
 @dataclass(frozen=True)
 class E3BOptions(LearnedOptions):
+    """The settings of the elliptical episodic bonus."""
+
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
 
 
 @dataclass(frozen=True)
 class GAILOptions(LearnedOptions):
+    """The settings of adversarial imitation."""
+
     strength: float = option(1.0, real(0), "factor on the reward")
     learning_rate: float = option(1e-3, real(0, 1), "step size of its own Adam")
     demos: Any = option(None, values.absolute_path, "the recorded demonstrations")
@@ -65,11 +76,14 @@ SETTINGS: dict[str, type[SignalOptions]] = {
 
 
 class Spec(NamedTuple):
+    """One signal's name and settings. As text, it is what a run's config stores."""
+
     name: str  # a key of SETTINGS, PLACE:CLASS, or CUSTOM
     settings: dict[str, Any]
 
     @property
     def is_own(self) -> bool:
+        """Whether it is a class of the user's."""
         return self.name not in SETTINGS
 
     def __str__(self) -> str:
@@ -80,9 +94,11 @@ class Spec(NamedTuple):
 
 
 def parse_options(kind: type[Options], settings: Mapping[Any, Any], signal: str) -> Options:
-    table, parsed = options_of(kind), {}
+    """Check a signal's settings, and fill in the defaults of `kind`. Errors name the `signal`."""
+    table = options_of(kind)
+    parsed = {}
     for key, value in settings.items():
-        name = {"lr": "learning_rate"}.get(plain_key(key), plain_key(key))
+        name = _ALIASES.get(plain_key(key), plain_key(key))
         try:
             if name not in table:
                 raise unknown_name("setting", str(key), table)
@@ -95,7 +111,7 @@ def parse_options(kind: type[Options], settings: Mapping[Any, Any], signal: str)
 
 
 def parse_spec(item: str, more: Mapping[Any, Any] | None = None) -> Spec:
-    """Defaults are filled in, so that a stored run does not depend on them."""
+    """Read NAME[:KEY=VALUE,...] and `more` settings. Defaults are filled in, so a stored run keeps its own."""
     name, listing = values.split_arguments(item)
     if ":" in name or name == CUSTOM:
         return Spec(name, values.keywords(listing) | values.keywords(more or {}))
@@ -106,7 +122,7 @@ def parse_spec(item: str, more: Mapping[Any, Any] | None = None) -> Spec:
 
 
 def signals(value: Any) -> tuple[str, ...]:
-    """Parses the option: names with settings, as a list, as text with commas, or as a mapping of names to settings."""
+    """Parse the option: names with settings, as a list, as text with commas, or as a mapping of names to settings."""
     specs = list(_specs(value))
     names = [spec.name for spec in specs if spec.name != CUSTOM]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -122,6 +138,7 @@ def added(stored: Sequence[str]) -> list[Spec]:
 
 
 def extrinsic(stored: Sequence[str]) -> ExtrinsicOptions:
+    """The settings of the env's own reward, which are the defaults unless it is listed."""
     found = [spec.settings for spec in map(parse_spec, stored) if spec.name == EXTRINSIC]
     return ExtrinsicOptions(**found[0]) if found else ExtrinsicOptions()
 
@@ -140,9 +157,11 @@ def _specs(value: Any) -> Iterator[Spec]:
 
 
 def _split(listing: str) -> list[str]:
-    """A comma starts another signal, unless a setting or a number follows it."""
+    """Split text into its signals. A comma starts another, unless a setting or a number follows it."""
+    if listing.startswith("[") and listing.endswith("]"):
+        listing = listing[1:-1]
     items: list[str] = []
-    for part in values.split_at_commas(listing[1:-1] if listing[0] + listing[-1] == "[]" else listing):
+    for part in values.split_at_commas(listing):
         if items and re.fullmatch(r"\s*([\w -]+=.*|\d+\s*)", part, re.DOTALL):
             items[-1] += f",{part}"
         else:

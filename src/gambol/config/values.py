@@ -22,10 +22,17 @@ CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")
 _SUFFIXES = {"k": 10**3, "m": 10**6}
-_TUPLE, _PAIRS = "__tuple__", "__pairs__"
+_TUPLE = "__tuple__"
+_PAIRS = "__pairs__"
+_MAX_LAYERS = 16
+_MAX_WIDTH = 8192
+_MAX_DEVICE_INDEX = 127
+_MAX_PORT = 65535
+_QUOTED_VALUE_OR_CHARACTER = re.compile(r"""=\s*'(?:\\.|[^'\\])*'|=\s*"(?:\\.|[^"\\])*"|.""", re.DOTALL)
 
 
 def _decimal(value: Any) -> Decimal:
+    """Read a number exactly, so that 0.128k is 128."""
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ValueError(f"expected a number, got {value!r}")
     digits = str(value).strip().lower().replace("−", "-")
@@ -61,13 +68,15 @@ def real(low: float, high: float = 1e9, *, above: bool = False) -> Parser:
     def parse(value: Any) -> float:
         parsed = float(_decimal(value))
         if not low <= parsed <= high or (above and parsed == low):
-            raise ValueError(f"must be {'above' if above else 'at least'} {low:g} and at most {high:g}, got {value}")
+            relation = "above" if above else "at least"
+            raise ValueError(f"must be {relation} {low:g} and at most {high:g}, got {value}")
         return parsed
 
     return parse
 
 
 def switch(value: Any) -> bool:
+    """True or false, also written as yes, no, on, off, 1 or 0."""
     word = str(value).strip().lower()
     if word not in (*TRUTH_WORDS, "0", "1"):
         raise ValueError(f"expected true or false, got {value!r}")
@@ -86,6 +95,8 @@ def spec(value: Any) -> str:
 
 
 def choice(*names: str) -> Parser:
+    """One of `names`, in any letter case, with dashes or underscores."""
+
     def parse(value: Any) -> str:
         word = "none" if value is None else text(value).lower().replace("-", "_")
         for name in names:
@@ -97,8 +108,10 @@ def choice(*names: str) -> Parser:
 
 
 def device(value: Any) -> str:
+    """A device as torch names it, such as cpu or cuda:1."""
     name, colon, index = text(value).partition(":")
-    return choice("cpu", "cuda", "mps")(name) + (f":{whole(0, 127)(index)}" if colon else "")
+    kind = choice("cpu", "cuda", "mps")(name)
+    return f"{kind}:{whole(0, _MAX_DEVICE_INDEX)(index)}" if colon else kind
 
 
 is_on_hub = hub.is_address
@@ -123,7 +136,7 @@ def data_path(value: Any) -> Path:
 
 
 def absolute_path(value: Any) -> str:
-    """As a setting after a name, where it may be in quotes."""
+    """A `lasting_place` among the settings after a name, where it may be in quotes."""
     is_quoted = isinstance(value, str) and value.strip()[:1] in ("'", '"')
     return lasting_place(_literal(value) if is_quoted else value)
 
@@ -134,6 +147,8 @@ def lasting_place(value: Any) -> str:
 
 
 def optional(parser: Parser) -> Parser:
+    """A value, or None, also written as none or null."""
+
     def parse(value: Any) -> Any:
         is_none = value is None or (isinstance(value, str) and value.strip().lower() in NONE_WORDS)
         return None if is_none else parser(value)
@@ -149,35 +164,42 @@ def automatic(parser: Parser) -> Parser:
 def words(value: Any) -> tuple[str, ...]:
     """A list of numbers, also written as text such as "64 64" or "64,64"."""
     items = value if isinstance(value, list | tuple) else [value]
-    if not (found := tuple(word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item)))):
+    found = tuple(word for item in items for word in re.findall(r"[^\s,\[\]]+", str(item)))
+    if not found:
         raise ValueError("expected at least one number")
     return found
 
 
 def widths(value: Any) -> tuple[int, ...]:
-    if len(found := words(value)) > 16:
-        raise ValueError(f"expected at most 16 layer widths, got {len(found)}")
-    return tuple(whole(1, 8192)(word) for word in found)
+    """The widths of a network's hidden layers."""
+    found = words(value)
+    if len(found) > _MAX_LAYERS:
+        raise ValueError(f"expected at most {_MAX_LAYERS} layer widths, got {len(found)}")
+    return tuple(whole(1, _MAX_WIDTH)(word) for word in found)
 
 
 def axes(value: Any) -> tuple[str, ...]:
     """The OPTION=A,B items of a sweep, also written as a mapping of options to lists."""
     if not isinstance(value, Mapping):
         return names(value)
-    return tuple(
-        f"{key}={','.join(map(str, items)) if isinstance(items, list) else items}" for key, items in value.items()
-    )
+    listings = {key: ",".join(map(str, items)) if isinstance(items, list) else items for key, items in value.items()}
+    return tuple(f"{key}={listing}" for key, listing in listings.items())
 
 
 def names(value: Any) -> tuple[str, ...]:
+    """A list of names, or a single one."""
     return tuple(text(item) for item in (value if isinstance(value, list | tuple) else [value]))
 
 
 def split_at_commas(listing: str) -> list[str]:
     """Split at the commas outside brackets and outside quoted values."""
-    parts, depth = [""], 0
-    for piece in re.findall(r"""=\s*'(?:\\.|[^'\\])*'|=\s*"(?:\\.|[^"\\])*"|.""", listing, re.DOTALL):
-        depth += (piece in "([{") - (piece in ")]}")
+    parts = [""]
+    depth = 0
+    for piece in _QUOTED_VALUE_OR_CHARACTER.findall(listing):
+        if piece in ("(", "[", "{"):
+            depth += 1
+        elif piece in (")", "]", "}"):
+            depth -= 1
         if piece == "," and depth == 0:
             parts.append("")
         else:
@@ -197,6 +219,7 @@ def split_arguments(spec: str) -> tuple[str, list[str]]:
 
 
 def refuse_decimal_comma(source: str) -> None:
+    """Refuse text such as 9,81, which Python would read as a pair of numbers."""
     if re.fullmatch(r"[-+]?\d+,\d+", source):
         raise ValueError(
             f"{source!r} has a comma: write a decimal point, brackets around a list, or quotes around text"
@@ -217,7 +240,7 @@ def _literal(source: str) -> Any:
     return float(source) if source.lstrip("+-") == "inf" else source
 
 
-def keywords(value: Any, literal: bool = True) -> dict[str, Any]:
+def keywords(value: Any, *, literal: bool = True) -> dict[str, Any]:
     """Keyword arguments, from a mapping or from KEY=VALUE items, whose values stay text unless `literal`."""
     if isinstance(value, Mapping):
         return {text(key): from_json(to_json(item)) for key, item in value.items()}
@@ -253,20 +276,22 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(value: Any) -> Any:
+    """Undo `to_json`."""
     if isinstance(value, dict):
-        if isinstance(items := value.get(_TUPLE), Iterable):
-            return tuple(from_json(item) for item in items)
-        if isinstance(pairs := value.get(_PAIRS), Iterable):
-            return {from_json(key): from_json(item) for key, item in pairs}
+        if isinstance(value.get(_TUPLE), Iterable):
+            return tuple(from_json(item) for item in value[_TUPLE])
+        if isinstance(value.get(_PAIRS), Iterable):
+            return {from_json(key): from_json(item) for key, item in value[_PAIRS]}
         return {key: from_json(item) for key, item in value.items()}
     return [from_json(item) for item in value] if isinstance(value, list) else value
 
 
 def address(value: Any) -> str:
-    """Of a Ray cluster's head."""
+    """The HOST:PORT of a Ray cluster's head, or auto."""
     found = text(value)
     if found.lower() == "auto":
         return "auto"
-    if not (match := re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", found)) or int(match[1]) > 65535:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})", found)
+    if match is None or int(match["port"]) > _MAX_PORT:
         raise ValueError(f"expected HOST:PORT of a Ray cluster's head, such as 10.0.0.1:6379, or auto; got {found!r}")
     return found

@@ -24,6 +24,7 @@ _WORLD_ROWS = {
     "repeat_last": "repeating the last frame",
     "tokenizer": "the tokenizer alone",
 }
+# Each figure's title and format.
 _WORLD_COLUMNS = {
     "mae": ("MAE", ".5f"),
     "roi_mae": ("region MAE", ".4f"),
@@ -38,14 +39,15 @@ _WORLD_COLUMNS = {
 
 def world_table(results: Mapping[str, Any]) -> list[list[str]]:
     """A row of titles, and one for each way of predicting."""
-    labels = _WORLD_ROWS | {"cool": "after tuning, cool", "model": "after tuning, greedy"}
-    if "after" not in results:
-        labels = {"model": ""} | _WORLD_ROWS
-    return [["", *(title for title, _ in _WORLD_COLUMNS.values())]] + [
-        [label, *(format(results[row][name], form) for name, (_, form) in _WORLD_COLUMNS.items())]
-        for row, label in labels.items()
-        if results.get(row)
-    ]
+    if "after" in results:
+        labels = _WORLD_ROWS | {"cool": "after tuning, cool", "model": "after tuning, greedy"}
+    else:
+        labels = {"model": _WORLD_ROWS["model"], **_WORLD_ROWS}  # the model's own row comes first
+    rows = [["", *(title for title, _ in _WORLD_COLUMNS.values())]]
+    for key, label in labels.items():
+        if results.get(key):
+            rows.append([label, *(format(results[key][name], form) for name, (_, form) in _WORLD_COLUMNS.items())])
+    return rows
 
 
 def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
