@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from helpers import TINY, TOYS, collect, train, trainer
+from helpers import TINY, TOYS, collect, stop_at, train, trainer
 from toy_envs import AnySpaces, Counter, Walk
 
 import gambol
@@ -131,3 +131,11 @@ def test_a_fault_names_the_env_the_step_and_the_field_and_the_checkpoint_survive
 def test_faults_of_a_vector_env(fault):
     with pytest.raises(EnvError, match=FAULTS[fault].replace("env 0", "env 1")):
         train(lambda: SyncVectorEnv([Walk, partial(Walk, fault, at=5)]))
+
+
+def test_a_deepmind_control_run_resumes_bit_for_bit_after_its_first_episode(notices):
+    options = {"wrappers": "TimeLimit:max_episode_steps=20", "steps": 192, "final_episodes": 0, "out": "run"}
+    alone = train("dm_control/cartpole-swingup-v0", **options | {"out": None})
+    train("dm_control/cartpole-swingup-v0", callback=stop_at(96), **options)
+    assert gambol.resume("run", quiet=True).results["weights_sha256"] == alone.results["weights_sha256"]
+    assert not notices()

@@ -12,7 +12,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from helpers import ROOT, train, trainer
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gambol.algorithms.actor_critic.samples import Samples
@@ -124,6 +124,8 @@ def test_whole_updates_of_ppo_equal_the_references(seed, count, batch_size):
     objective = reference.objective(samples=count, remaining=1.0)._replace(batch_size=max(batch_size, count // 5))
     before = reference.optimizer.weights.clone()
     for _ in range(2):
+        ratios = (reference.policy.log_prob_and_entropy(samples.inputs, samples.actions)[0] - samples.log_probs).exp()
+        assume(((ratios - 1).abs() - objective.clip_range).abs().min() > 1e-5)  # there, rounding decides the clip
         orders = np.stack([rng.permutation(count) for _ in range(2)])
         logs = [side.run_epochs(samples, orders, objective) for side in (compiled, reference)]
         np.testing.assert_allclose(*logs, rtol=2e-3, atol=1e-3)

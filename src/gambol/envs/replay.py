@@ -13,6 +13,8 @@ from gambol.spaces.observations import ObservationLayout
 from gambol.spaces.precision import FLOAT32_MAX
 from gambol.storage import Tree, digest
 
+_LEGACY = "legacy np_random"  # with its space, this is the name of no attribute
+
 
 class ReplayableEnv:
     """Keeps the env's random state at the last reset and the actions since, up to `cap`, and checks its results."""
@@ -23,6 +25,7 @@ class ReplayableEnv:
         self.index = index
         self._cap = cap
         self._inner = env.unwrapped
+        self._overrides_np_random = type(self._inner).np_random is not gymnasium.Env.np_random
         self.observation: Any = None
         self.total_reward = 0.0
         self.length = 0
@@ -96,8 +99,19 @@ class ReplayableEnv:
         """np_random, and any other numpy generator that the env holds."""
         return {name: value for name, value in vars(self._inner).items() if isinstance(value, np.random.Generator)}
 
+    def _legacy_generator(self) -> np.random.RandomState | None:
+        """An env of DeepMind Control overrides `np_random`, to give its task's generator of numpy's older kind."""
+        if not self._overrides_np_random:
+            return None
+        generator: Any = self._inner.np_random
+        return generator if isinstance(generator, np.random.RandomState) else None
+
     def _random_states(self) -> Tree:
-        return {name: generator.bit_generator.state for name, generator in self._generators().items()}
+        states: Tree = {name: generator.bit_generator.state for name, generator in self._generators().items()}
+        legacy = self._legacy_generator()
+        if legacy is not None:
+            states[_LEGACY] = legacy.get_state(legacy=False)
+        return states
 
     def _set_random_states(self, states: Tree) -> None:
         if "_np_random" in states:
@@ -105,6 +119,9 @@ class ReplayableEnv:
         for name, generator in self._generators().items():
             if name in states:
                 generator.bit_generator.state = states[name]
+        legacy = self._legacy_generator()
+        if legacy is not None and _LEGACY in states:
+            legacy.set_state(states[_LEGACY])
 
     def _outcome(self, observations: ObservationLayout) -> str:
         return digest(observations.stack([self.observation]), repr(self.total_reward))

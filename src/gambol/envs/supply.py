@@ -115,7 +115,9 @@ class EnvSupply:
     def _second_core_pays(self, count: int, steps: int) -> bool:
         """Time a few steps. Only well-known simulators are tried: another env may share state, or be a robot."""
         spec = self.source.spec
-        is_simulator = spec is not None and str(spec.entry_point).startswith(_SIMULATORS)
+        is_simulator = spec is not None and (
+            str(spec.entry_point).startswith(_SIMULATORS) or spec.namespace == "dm_control"
+        )
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
         env = cast(gymnasium.Env, self._take())
