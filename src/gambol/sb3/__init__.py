@@ -9,5 +9,6 @@ if find_spec("stable_baselines3") is None:
 
 from gambol.sb3.algorithms import SmoothPPO, SmoothSAC
 from gambol.sb3.distributions import SmoothDistribution, SquashedSmoothDistribution
+from gambol.sb3.policies import load_policy
 
-__all__ = ["SmoothDistribution", "SmoothPPO", "SmoothSAC", "SquashedSmoothDistribution"]
+__all__ = ["SmoothDistribution", "SmoothPPO", "SmoothSAC", "SquashedSmoothDistribution", "load_policy"]

@@ -1,31 +1,31 @@
-"""Stable-Baselines3's own PPO and SAC, with their policy's distribution exchanged. Any policy class serves."""
+"""Stable-Baselines3's own PPO and SAC, with smooth policies. Any policy class serves."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import PPO, SAC
-from torch import Tensor
 
 from gambol.errors import InputError
-from gambol.explore import Prior, StdHead
 from gambol.explore.gaussian import marginal_std
 from gambol.explore.noise_table import is_factory
-from gambol.policy.dropped_state import DroppedStateCheck
 from gambol.sb3 import buffers
-from gambol.sb3.distributions import SmoothCategorical, SmoothDistribution, SquashedSmoothDistribution, Stream
+from gambol.sb3.exploration import Exploration, Settings
+from gambol.sb3.policies import SmoothPolicyFactory, make_smooth
+from gambol.sb3.std_heads import fit_std_head
+
+_DEFAULT_WINDOW = 64
 
 
-class _Smoothing:
-    """What both algorithms share. Collecting and `predict` each have a stream, so evaluating disturbs no episode."""
+class _SmoothAlgorithm:
+    """What both algorithms share: the added arguments, their checks, and seeding."""
 
     _default_noise: str
+    _exploration: Exploration | None = None  # None where Stable-Baselines3's own exploration stays
     action_space: Any
     observation_space: Any
     policy: Any
+    policy_class: Any
     seed: int | None
     use_sde: bool
 
@@ -36,214 +36,203 @@ class _Smoothing:
         std: str | None = None,
         prior: Any = None,
         cond_noise: float = 0.0,
-        window: int = 64,
+        window: int = _DEFAULT_WINDOW,
         **settings: Any,
     ) -> None:
-        if prior is None and (cond_noise, window) != (0, 64):
+        if prior is None and (cond_noise != 0 or window != _DEFAULT_WINDOW):
             raise InputError("cond_noise and window have no effect without a prior; name one")
-        if not (noise is None or isinstance(noise, str) or is_factory(noise)):
-            raise InputError("noise is a name, or a factory: training and predict each need a noise of their own")
-        self.noise, self.std, self.cond_noise, self.window = noise, std, cond_noise, window
-        self.prior = None if isinstance(prior, str) and prior.strip().lower() == "none" else prior
+        self.noise = noise
+        self.std = std
+        self.prior = prior
+        self.cond_noise = cond_noise
+        self.window = window
         super().__init__(*arguments, **settings)
 
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[np.ndarray, Any]:
-        """With a prior, the state holds the past actions: pass it back in, as for a recurrent policy."""
-        if self._smooth is None or self._smooth.stream is self._collecting:
-            return self.policy.predict(observation, state, episode_start, deterministic)
-        stream, seen = self._predicting, self.policy.obs_to_tensor(observation)[0]
-        stream.fit(envs := len(next(iter(seen.values())) if isinstance(seen, dict) else seen))
-        if self.prior is not None:
-            stream.history = self._history(state, envs, said_start=episode_start is not None)
-        stream.restart(np.broadcast_to(np.asarray(False if episode_start is None else episode_start, bool), envs))
-        with self._acting(stream):
-            actions = self.policy.predict(observation, None, None, deterministic)[0]
-        if self.prior is None:
-            return actions, state
-        stream.record(self._smooth.for_history(self._in_policy_units(actions.reshape(envs, *self.action_space.shape))))
-        return actions, (stream.history,)
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the correlated noises too, which do not draw from the global generators."""
+        super().set_random_seed(seed)  # type: ignore[misc]
+        if seed is not None and self._exploration is not None:
+            self._exploration.seed(seed)
 
-    def _history(self, state: Any, envs: int, said_start: bool) -> np.ndarray:
-        self._reminder.update(is_dropped=state is None and not said_start)
-        shape = envs, self.window, self.action_space.low.size
-        if state is not None and np.shape(state) != (1, *shape):
-            raise InputError(f"state must be what predict returned for as many observations: one array of {shape}")
-        return np.zeros(shape, np.float32) if state is None else np.array(state[0], np.float32)
+    def _setup_model(self) -> None:
+        """Build the plain model, and make its policy smooth. `load` calls this too, after it has set the arguments."""
+        if isinstance(self.prior, str) and self.prior.strip().lower() == "none":
+            self.prior = None
+        settings = self._checked_settings()
+        self._choose_buffer()
+        if isinstance(self.policy_class, SmoothPolicyFactory):
+            self.policy_class = self.policy_class.plain_class
+        self._exploration = None
+        super()._setup_model()  # type: ignore[misc]
+        if settings is not None:
+            self._exploration = make_smooth(self.policy, settings)
+            if settings.changes_the_policy:
+                self.policy_class = SmoothPolicyFactory(self.policy_class, settings)
 
-    def _in_policy_units(self, actions: np.ndarray) -> np.ndarray:
-        return actions
-
-    @contextmanager
-    def _acting(self, stream: Stream) -> Iterator[None]:
-        smooth = self._smooth
-        before, smooth.stream = smooth.stream, stream
-        if self.prior is not None:
-            smooth.prior_mean = stream.prior_mean()
-        try:
-            yield
-        finally:
-            smooth.stream, smooth.prior_mean = before, 0.0
-
-    def _can_smooth(self) -> bool:
-        """False where Stable-Baselines3's own exploration stays, since nothing else was asked for."""
+    def _checked_settings(self) -> Settings | None:
+        """Refuse what cannot apply. Return None for gSDE or discrete actions, unless the user asked for more."""
         asked = [name for name in ("noise", "std", "prior") if getattr(self, name) is not None]
-        self._smooth: Any = None
+        if not (self.noise is None or isinstance(self.noise, str) or is_factory(self.noise)):
+            raise InputError("noise is a name, or a factory: training and predict each need a noise of their own")
         if self.use_sde and asked:
             raise InputError(f"use_sde and {asked[0]} both say how to explore; take noise='SDE', or leave one out")
-        if isinstance(self.action_space, spaces.Box):
-            if self.prior is not None and not self.action_space.is_bounded():
-                raise InputError("the prior works on actions scaled to [-1, 1], and these have an infinite bound")
-            return not self.use_sde
-        if asked and (asked != ["noise"] or not isinstance(self.action_space, spaces.Discrete)):
+        is_continuous = isinstance(self.action_space, spaces.Box)
+        if self.use_sde or not (is_continuous or asked):
+            return None
+        if not is_continuous and (asked != ["noise"] or not isinstance(self.action_space, spaces.Discrete)):
             raise InputError(f"{asked[-1]} cannot apply to actions of {self.action_space}")
-        return bool(asked)
+        if self.prior is not None and not self.action_space.is_bounded():
+            raise InputError("the prior works on actions scaled to [-1, 1], and these have an infinite bound")
+        return Settings(self.noise or self._default_noise, self.std, self.prior, self.cond_noise, self.window)
 
-    def _install(self, owner: Any, layer: Any, kind: Any, init_std: float, **more: Any) -> None:
-        """`owner` holds the distribution and the optimiser, and `layer` gives the means or the logits."""
-        dims, prior = (
-            layer.out_features,
-            None if self.prior is None else Prior(self.prior, self.window, self.cond_noise),
-        )
-        if kind is SmoothCategorical:
-            self._smooth = kind(dims)
-        else:
-            head = None if self.std is None else StdHead(self.std, layer.in_features, dims, init_std=init_std)
-            if head is not None:
-                owner.std_head = head.to(layer.weight.device)
-                owner.optimizer.add_param_group({"params": head.parameters()})
-            self._smooth = kind(dims, None, prior=prior, std=head, **more)
-        self._smooth.watch(layer)
-        owner.action_dist, self._reminder = self._smooth, DroppedStateCheck()
-        seeds = np.random.default_rng(np.random.randint(2**31)).integers(2**31, size=2)  # noqa: NPY002 (as SB3 seeds it)
-        self._collecting, self._predicting = (
-            Stream(self.noise or self._default_noise, prior, dims, seed) for seed in seeds
-        )
-        self._predicting.fit(1)  # so that a misspelt noise is refused now
+    def _choose_buffer(self) -> None:
+        raise NotImplementedError
 
-    def _buffer_for_prior(self, own: type | None, plain: type, of_dicts: type) -> type:
-        if own not in (None, plain, of_dicts):
-            raise InputError(f"a prior needs a buffer of gambol's, which keeps its mean, and not {own}")
-        return of_dicts if isinstance(self.observation_space, spaces.Dict) else plain
+    def _fit_std_head(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        """Set the parameters as usual. Those of a plain model get a new std head, as in `load(path, std=...)`."""
+        if exact_match and isinstance(load_path_or_dict, dict) and "policy" in load_path_or_dict:
+            load_path_or_dict = self._fit_std_head(load_path_or_dict)
+        super().set_parameters(load_path_or_dict, exact_match=exact_match, device=device)  # type: ignore[misc]
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_smooth", "_collecting", "_predicting", "_reminder"]  # type: ignore[misc]
+        return [*super()._excluded_save_params(), "_exploration"]  # type: ignore[misc]
 
 
-class SmoothPPO(_Smoothing, PPO):
+class _StepAnnouncer:
+    """Wraps the callback of PPO's collection loop, to tell the policy which calls of `forward` are steps of the envs.
+
+    The loop calls the user's callback between any two steps, and that may call the policy with other observations.
+    """
+
+    def __init__(self, callback: Any, policy: Any, buffer: Any, episode_starts: Any) -> None:
+        self._callback = callback
+        self._policy = policy
+        self._buffer = buffer
+        self._episode_starts = episode_starts
+
+    def on_rollout_start(self) -> None:
+        self._callback.on_rollout_start()
+        self._policy.expect_step(self._episode_starts)
+
+    def update_locals(self, loop_locals: dict[str, Any]) -> None:
+        self._episode_starts = loop_locals["dones"]
+        self._callback.update_locals(loop_locals | {"callback": self._callback})
+
+    def on_step(self) -> bool:
+        goes_on = self._callback.on_step()
+        if isinstance(self._buffer, buffers.PriorBuffer):
+            self._buffer.prior_means = [self._policy.step_prior_mean]
+        self._policy.expect_step(self._episode_starts)
+        return goes_on
+
+    def on_rollout_end(self) -> None:
+        self._policy.expect_step(None)
+        self._callback.on_rollout_end()
+
+
+class SmoothPPO(_SmoothAlgorithm, PPO):
     """PPO, with `noise` (COLOR_0.5 if unset), `std`, `prior`, `cond_noise` and `window` as in `gambol.train`."""
 
     _default_noise = "COLOR_0.5"
+    rollout_buffer_class: Any
 
-    def _setup_model(self) -> None:
-        can_smooth = self._can_smooth()
-        if self.prior is not None:
-            kinds = buffers.Rollouts, buffers.DictRollouts
-            self.rollout_buffer_class: Any = self._buffer_for_prior(self.rollout_buffer_class, *kinds)
-        super()._setup_model()
-        policy, space = self.policy, self.action_space
-        if can_smooth and isinstance(space, spaces.Box):
-            bounds = None if self.prior is None else (space.low, space.high)
-            self._install(policy, policy.action_net, SmoothDistribution, math.exp(policy.log_std_init), bounds=bounds)
-        elif can_smooth:
-            self._install(policy, policy.action_net, SmoothCategorical, 1.0)
+    def _choose_buffer(self) -> None:
+        with_prior = buffers.DictRollouts if isinstance(self.observation_space, spaces.Dict) else buffers.Rollouts
+        has_prior = self.prior is not None
+        self.rollout_buffer_class = buffers.choose_buffer_class(
+            self.rollout_buffer_class, with_prior, has_prior=has_prior
+        )
+
+    def _fit_std_head(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return fit_std_head(parameters, self.policy, prefix="", optimizer_name="policy.optimizer")
 
     def collect_rollouts(self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        if self._smooth is None:
+        if self._exploration is None:
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
-        stream, forward, means = self._collecting, self.policy.forward, list[np.ndarray]()
-
-        def step(observations: Any) -> Any:
-            """A callback may call the policy too, with other observations."""
-            del self.policy.forward
-            stream.restart(np.asarray(self._last_episode_starts, bool))
-            with self._acting(stream):
-                actions, *rest = forward(observations)
-                if self.prior is not None:
-                    means[:] = [self._smooth.prior_mean]
-                    stream.record(self._smooth.for_history(actions.cpu().numpy()))
-            return actions, *rest
-
-        def add(*arguments: Any) -> None:
-            type(rollout_buffer).add(rollout_buffer, *arguments)
-            self.policy.forward = step
-
-        rollout_buffer.prior_means, rollout_buffer.add, self.policy.forward = lambda: means, add, step
+        announcer: Any = _StepAnnouncer(callback, self.policy, rollout_buffer, self._last_episode_starts)
         try:
-            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+            return super().collect_rollouts(env, announcer, rollout_buffer, n_rollout_steps)
         finally:
-            vars(self.policy).pop("forward", None)
-            del rollout_buffer.add
+            self.policy.expect_step(None)
 
     def train(self) -> None:
         super().train()
+        if self._exploration is None:
+            return
+        self._exploration.forget_prior_mean()
         if self.std is not None:
-            self.logger.record("train/std", marginal_std(*self._smooth.pi).mean().item())
+            pi = self._exploration.distribution.pi
+            self.logger.record("train/std", marginal_std(pi.mean, pi.std).mean().item())
 
 
-class SmoothSAC(_Smoothing, SAC):
+class SmoothSAC(_SmoothAlgorithm, SAC):
     """SAC, with `noise` (pink if unset), `std`, `prior`, `cond_noise` and `window` as in `gambol.train`.
 
-    Only acting carries the noise: the rows of a replayed batch are unrelated, so their samples are white.
+    Only acting carries the noise. The rows of a replayed batch are unrelated, so their samples are white.
     """
 
     _default_noise = "PINK"
+    replay_buffer_class: Any
+    actor: Any
 
-    def _setup_model(self) -> None:
-        can_smooth = self._can_smooth()
-        if self.prior is not None:
-            if self.n_steps > 1:
-                raise InputError("a prior cannot apply with n_steps above 1")
-            kinds = buffers.Replays, buffers.DictReplays
-            self.replay_buffer_class: Any = self._buffer_for_prior(self.replay_buffer_class, *kinds)
-        super()._setup_model()
-        if can_smooth:
-            self._install(self.actor, self.actor.mu, SquashedSmoothDistribution, 1.0)
+    def _choose_buffer(self) -> None:
+        has_prior = self.prior is not None
+        if has_prior and self.n_steps > 1:
+            raise InputError("a prior cannot apply with n_steps above 1")
+        with_prior = buffers.DictReplays if isinstance(self.observation_space, spaces.Dict) else buffers.Replays
+        self.replay_buffer_class = buffers.choose_buffer_class(
+            self.replay_buffer_class, with_prior, has_prior=has_prior
+        )
+
+    def _fit_std_head(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return fit_std_head(parameters, self.actor, prefix="actor.", optimizer_name="actor.optimizer")
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load a buffer as usual. Refuse one that was filled with a prior if this model has none, or the reverse."""
+        before = self.replay_buffer
+        super().load_replay_buffer(path, truncate_last_traj)
+        stored_with_prior = isinstance(self.replay_buffer, buffers.PriorBuffer)
+        if stored_with_prior != (self.prior is not None):
+            self.replay_buffer = before
+            mismatch = "with a prior, and this model has none" if stored_with_prior else "without this model's prior"
+            raise InputError(f"the replay buffer {path} was filled {mismatch}")
 
     def _setup_learn(
-        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *more: Any
+        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *more: Any, **keywords: Any
     ) -> Any:
-        if self._smooth is not None:
-            self._collecting.restart(np.full(self.n_envs, reset_num_timesteps or self._last_obs is None))
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *more)
+        if self._exploration is not None:
+            resets_envs = reset_num_timesteps or self._last_obs is None
+            self._exploration.collecting.restart(np.full(self.n_envs, resets_envs))
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *more, **keywords)
 
-    def _sample_action(self, *arguments: Any, **settings: Any) -> tuple[np.ndarray, np.ndarray]:
-        if self._smooth is None:
-            return super()._sample_action(*arguments, **settings)
-        with self._acting(self._collecting):
-            return super()._sample_action(*arguments, **settings)
+    def _sample_action(self, *arguments: Any, **keywords: Any) -> tuple[np.ndarray, np.ndarray]:
+        if self._exploration is None:
+            return super()._sample_action(*arguments, **keywords)
+        with self._exploration.acting(self._exploration.collecting):
+            return super()._sample_action(*arguments, **keywords)
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: np.ndarray, new_obs: Any, reward: Any, dones: np.ndarray, infos: Any
     ) -> None:
-        if self.prior is not None:
-            now = self._collecting.prior_mean()
-            self._collecting.record(self._smooth.for_history(buffer_action))
-            replay_buffer.prior_means = lambda: [now, self._collecting.prior_mean()]
+        exploration = self._exploration
+        if exploration is not None:
+            stream = exploration.collecting
+            if exploration.has_prior:
+                mean_before = stream.prior_mean()
+                exploration.record(stream, buffer_action)
+                replay_buffer.prior_means = [mean_before, stream.prior_mean()]
+            stream.restart(np.asarray(dones, bool))
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self._smooth is not None:
-            self._collecting.restart(np.asarray(dones, bool))
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         if self.prior is None:
-            return super().train(gradient_steps, batch_size)
-        means: dict[int, Tensor] = {}
-
-        def on_sample(batch: Any, now: Tensor, then: Tensor) -> None:
-            means.clear()
-            means.update({id(batch.observations): now, id(batch.next_observations): then})
-
-        def action_log_prob(observations: Any) -> tuple[Tensor, Tensor]:
-            self._smooth.prior_mean = means[id(observations)]
-            return type(self.actor).action_log_prob(self.actor, observations)
-
-        vars(self.replay_buffer)["on_sample"], vars(self.actor)["action_log_prob"] = on_sample, action_log_prob
+            super().train(gradient_steps, batch_size)
+            return
+        self.actor.replay_buffer = self.replay_buffer
         try:
-            return super().train(gradient_steps, batch_size)
+            super().train(gradient_steps, batch_size)
         finally:
-            del vars(self.actor)["action_log_prob"]
-            self._smooth.prior_mean = 0.0
-
-    def _in_policy_units(self, actions: np.ndarray) -> np.ndarray:
-        return self.policy.scale_action(actions)
+            self.actor.replay_buffer = None
