@@ -30,9 +30,9 @@ def train(arguments: Namespace) -> Outcome:
         from gambol.envs.stored import WORLD_ENV
         from gambol.jobs import sweep as sweep_job
         from gambol.jobs import train as train_job
-        from gambol.jobs.plan import Custom
         from gambol.runs.folder import numbered_folder
         from gambol.runs.saved import holds_saved
+        from gambol.training.setup import Custom
 
     env = arguments.target
     name = env
@@ -60,7 +60,7 @@ def resume(arguments: Namespace) -> Outcome:
     with importing():
         from gambol.jobs import resume as resume_job
         from gambol.jobs import sweep as sweep_job
-        from gambol.jobs.plan import Custom
+        from gambol.training.setup import Custom
 
     if is_sweep:
         flags = _flags_for_each_run(arguments)

@@ -9,11 +9,11 @@ from gambol.config.resolve import Settings, config_from_json
 from gambol.envs.stored import naming_flags, wrappers_need_naming
 from gambol.envs.supply import CORES_VARIABLE, usable_cores
 from gambol.errors import InputError
-from gambol.jobs.plan import Custom, make_plan
-from gambol.jobs.signals import signal_flags
 from gambol.report.sweeps import SweepDisplay
 from gambol.runs.folder import RunFolder
 from gambol.runs.sweep import Results, SweepRunner, listed_runs, report_skipped, write_sweep
+from gambol.training.setup import Custom, make_setup
+from gambol.training.signals import signal_flags
 
 
 class SweepResults(NamedTuple):
@@ -26,7 +26,7 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
     folder.check_unused()
     plans = {}
     for name, settings in runs.items():
-        plan = make_plan(env, settings, Custom())
+        plan = make_setup(env, settings, Custom())
         with closing(plan.supply):
             plan.check()
         RunFolder(folder.file(name)).check_unused()

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gambol.learn.evaluation import Evaluation
+from gambol.actors.evaluation import EvaluationResult
 from gambol.policy.network import Policy
 
 MAX_DIMENSIONS = 4
 
 
-def action_traces(policy: Policy, first: np.ndarray, last: np.ndarray, evaluation: Evaluation | None) -> dict[str, Any]:
+def action_traces(
+    policy: Policy, first: np.ndarray, last: np.ndarray, evaluation: EvaluationResult | None
+) -> dict[str, Any]:
     """The first few dimensions of the actions, in the env's units, or as the index of a choice."""
     layout = policy.actions
     stretches = {"First steps of training": first, "Last steps of training": last}

@@ -3,7 +3,7 @@
 import math
 
 from gambol.errors import log
-from gambol.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from gambol.runs.checkpoint import Checkpoint, read_checkpoint
 from gambol.runs.folder import RunFolder
 from gambol.runs.job import Evaluation, Job
 from gambol.storage import DamagedFileError
@@ -29,7 +29,7 @@ class BestCheckpoint:
         self._score = evaluation.score
         self.checkpoint = Checkpoint(job.header, job.step, job.model_state() | evaluation.components)
         if self._folder is not None:
-            write_checkpoint(self._folder.best, self.checkpoint)
+            self._folder.write_best(self.checkpoint)
 
     def _read(self, folder: RunFolder) -> None:
         """Take the score from the file itself, which may be newer than the checkpoint that the run resumes."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -107,7 +107,7 @@ class Run:
                     folder.set_latest_aside()
                 folder.write_config(self._header)
             sizes = {} if self._stored is None else self._stored.components.get("metric_sizes", {})
-            self._metrics_log = stack.enter_context(closing(MetricsLog(folder, self._saved_step or 0, sizes)))
+            self._metrics_log = MetricsLog(folder, self._saved_step or 0, sizes)
             stack.enter_context(self._saying_how_to_resume(folder))
             yield self
 
