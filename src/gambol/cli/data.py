@@ -2,24 +2,27 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 from gambol.cli.outcome import Outcome, columns, given_flags, group_of, importing, parse_path, table
 from gambol.config.data import DataOptions, InspectOptions, RecordOptions, ScoreOptions
-from gambol.config.values import is_on_hub
 from gambol.errors import InputError
+from gambol.hub import is_address
 from gambol.report.display import number
 
-_SCORE_COLUMNS = ("reward", "mae", "roi_mae", "delta_loss", "perceptual", "psnr")
+_SCORE_DECIMALS = {"reward": 5, "mae": 5, "roi_mae": 5, "delta_loss": 5, "perceptual": 5, "psnr": 2}
 
 
 def record(arguments: Namespace) -> Outcome:
-    given, target = given_flags(arguments), arguments.target
+    """`gambol record`: write episodes of an env, acted by noise or by a run's policy."""
+    given = given_flags(arguments)
+    target = arguments.target
     options = group_of(RecordOptions, given)
     wrappers = given["wrappers"].value if "wrappers" in given else None
-    is_run = os.path.exists(os.path.expanduser(target)) or is_on_hub(target)
-    if not is_run and (arguments.env or arguments.checkpoint):
+    is_stored = os.path.exists(os.path.expanduser(target)) or is_address(target)
+    if not is_stored and (arguments.env or arguments.checkpoint):
         raise InputError(f"--env and --checkpoint apply to a run, and there is none at {target}")
     if "size" in given and not options.frames:
         raise InputError("--size has no effect with --no-frames")
@@ -28,59 +31,79 @@ def record(arguments: Namespace) -> Outcome:
         from gambol.policy.agent import load
         from gambol.runs.folder import numbered_folder
 
-    is_run &= not target.endswith(".py")
-    agent = load(target, checkpoint=arguments.checkpoint or "latest") if is_run else None
-    name = target if agent is None else arguments.env or agent._env_name
+    if is_stored and not target.endswith(".py"):
+        agent = load(target, checkpoint=arguments.checkpoint or "latest")
+        env = arguments.env
+        name = arguments.env or agent.env_name
+    else:
+        agent = None
+        env = target
+        name = target
     with numbered_folder(name, "episodes") if options.out is None else nullcontext() as numbered:
         folder = Path(str(options.out)) if numbered is None else numbered.path
-        results = job.record(agent, arguments.env if is_run else target, options, wrappers, folder, arguments.quiet)
+        results = job.record(agent, env, options, wrappers, folder, quiet=arguments.quiet)
+
     lines = {"episodes": f"{results['episodes']:,}", "frames": f"{results['frames']:,}"}
-    lines |= {} if results["return_mean"] is None else {"return": number(results["return_mean"])}
-    return Outcome(results, table(lines | {"out": results["out"]}))
+    if results["return_mean"] is not None:
+        lines["return"] = number(results["return_mean"])
+    lines["out"] = results["out"]
+    return Outcome(results, table(lines))
 
 
 def inspect(arguments: Namespace) -> Outcome:
+    """`gambol inspect`: describe a data set."""
     given = given_flags(arguments)
-    reading, options = group_of(DataOptions, given), group_of(InspectOptions, given)
+    reading = group_of(DataOptions, given)
+    options = group_of(InspectOptions, given)
     from gambol.jobs import inspect as job
 
-    found = job.inspect(parse_path(arguments.target), reading, options, arguments.quiet)
+    found = job.inspect(parse_path(arguments.target), reading, options, quiet=arguments.quiet)
     lengths = " to ".join(f"{length:,}" for length in sorted({found["shortest"], found["longest"]}))
-    others = f" (also: {', '.join(found['other_cameras'])})" if found["other_cameras"] else ""
+    rate = f", at {found['fps']:.4g} a second" if found["fps"] else ""
+    other_cameras = f" (also: {', '.join(found['other_cameras'])})" if found["other_cameras"] else ""
     lines = {
         "format": found["format"],
         "episodes": f"{found['episodes']:,}, of {lengths} frames",
-        "frames": f"{found['frames']:,}" + (f", at {found['fps']:.4g} a second" if found["fps"] else ""),
+        "frames": f"{found['frames']:,}{rate}",
         "size": f"{found['height']}×{found['width']} (height × width)" if found["height"] else "none",
-        "cameras": (", ".join(found["cameras"]) or "none") + others,
-        "actions": _values(found["action_dim"]),
-        "state": _values(found["state_dim"]),
+        "cameras": (", ".join(found["cameras"]) or "none") + other_cameras,
+        "actions": _describe_vector(found["action_dim"], found["action_names"]),
+        "state": _describe_vector(found["state_dim"], found["state_names"]),
         "rewards": "yes" if found["has_rewards"] else "none",
+        "ends": "yes" if found["has_ends"] else "none",
     }
-    return Outcome(found, table(lines | ({} if options.sheet is None else {"sheet": options.sheet})))
+    if found["other_vectors"]:
+        lines["other vectors"] = ", ".join(found["other_vectors"])
+    if options.sheet is not None:
+        lines["sheet"] = options.sheet
+    return Outcome(found, table(lines))
 
 
 def score(arguments: Namespace) -> Outcome:
+    """`gambol score`: compare predicted videos with the truth."""
     given = given_flags(arguments)
-    reading, options = group_of(DataOptions, given), group_of(ScoreOptions, given)
+    reading = group_of(DataOptions, given)
+    options = group_of(ScoreOptions, given)
     with importing():
         from gambol.jobs import score as job
 
-    results = job.score(
-        [*map(parse_path, (arguments.target, *arguments.predictions))], reading, options, arguments.quiet
-    )
-    rows = [["prediction", *(options.perceptual if name == "perceptual" else name for name in _SCORE_COLUMNS)]]
+    paths = [parse_path(path) for path in (arguments.target, *arguments.predictions)]
+    results = job.score(paths, reading, options, quiet=arguments.quiet)
+    rows = [["prediction", *(options.perceptual if name == "perceptual" else name for name in _SCORE_DECIMALS)]]
     for found in results["scores"]:
-        rows.append(
-            [found["prediction"], *(f"{found[name] + 0:.{2 if name == 'psnr' else 5}f}" for name in _SCORE_COLUMNS)]
-        )
-    lines = [columns(rows)]
-    lines.append(
-        f"\n{results['frames']:,} frames. Regions cover {results['roi_area']:.0%} of a frame; "
-        f"{results['roi_fallback']:.0%} of the frames hardly move, and count whole."
-    )
-    return Outcome(results, "\n".join(lines + [f"The regions are drawn in {options.video}"] * bool(options.video)))
+        rows.append([found["prediction"], *(f"{found[name]:z.{count}f}" for name, count in _SCORE_DECIMALS.items())])
+    lines = [
+        columns(rows),
+        "",
+        f"{results['frames']:,} frames. Regions cover {results['roi_area']:.0%} of a frame; "
+        f"{results['roi_fallback']:.0%} of the frames hardly move, and count whole.",
+    ]
+    if options.video:
+        lines.append(f"The regions are drawn in {options.video}")
+    return Outcome(results, "\n".join(lines))
 
 
-def _values(count: int | None) -> str:
-    return "none" if count is None else f"{count:,} {'value' if count == 1 else 'values'}"
+def _describe_vector(count: int | None, names: Sequence[str]) -> str:
+    if count is None:
+        return "none"
+    return f"{count:,} {'value' if count == 1 else 'values'} ({', '.join(names)})"

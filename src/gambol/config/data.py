@@ -10,17 +10,20 @@ from gambol.config.values import automatic, choice, optional, real, switch, whol
 
 DISTANCES = ("ssim", "lpips-vgg", "lpips-alex", "resnet18")
 Size = tuple[int, int]
+_MAX_SIDE = 8192
 
 
 def size(value: Any) -> Size:
-    """(height, width), from one side of a square or from HEIGHTxWIDTH."""
+    """Parse (height, width) from one side of a square, or from HEIGHTxWIDTH."""
     sides = value if isinstance(value, list | tuple) else str(value).lower().replace("×", "x").split("x")
     if len(sides) not in (1, 2):
         raise ValueError(f"expected a side, or HEIGHTxWIDTH, got {value!r}")
-    return whole(1, 8192)(sides[0]), whole(1, 8192)(sides[-1])
+    side = whole(1, _MAX_SIDE)
+    return side(sides[0]), side(sides[-1])
 
 
 def pixel_range(value: Any) -> tuple[float, float]:
+    """Parse the values of black and of white."""
     ends = [real(-1e9)(word) for word in values.words(value)]
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise ValueError(f"expected the value of black and a higher one of white, got {value!r}")
@@ -28,7 +31,7 @@ def pixel_range(value: Any) -> tuple[float, float]:
 
 
 def keys(value: Any) -> tuple[str, ...]:
-    """Names within a data set, or none."""
+    """Parse names within a data set, or the word none."""
     found = values.names(value)
     if len(set(found)) < len(found):
         raise ValueError("a name is given twice")
@@ -36,6 +39,7 @@ def keys(value: Any) -> tuple[str, ...]:
 
 
 def scales(value: Any) -> tuple[float, float, float]:
+    """Parse the typical sizes of the motion reward's three losses."""
     found = [real(0, above=True)(word) for word in values.words(value)]
     if len(found) != 3:
         raise ValueError(f"expected three numbers (global, region, delta), got {value!r}")
@@ -53,16 +57,20 @@ class DataOptions:
     actions_lead: str | None = option(
         None, automatic(choice("from", "to")), "with as many actions as frames, row t leads from or to frame t"
     )
-    pixel_range: tuple[float, float] | None = option(None, pixel_range, "black and white in arrays that are not uint8")
+    pixel_range: tuple[float, float] | None = option(None, pixel_range, "black and white in pixels that are not uint8")
     max_pixels: int = option(40_000_000, whole(1, 2**31 - 1), "largest frame to read")
     max_gb: float = option(16, real(0, above=True), "largest array of frames to read; of vectors, a sixteenth of it")
+    action: tuple[str, ...] | None = option(None, keys, "vectors that make the action, or none; the format's if unset")
+    rewards_lead: str | None = option(
+        None, automatic(choice("from", "to")), "with as many rewards as frames, row t pays the step from or to frame t"
+    )
 
 
 @dataclass(frozen=True)
 class RecordOptions:
     """Recording"""
 
-    out: str | None = option(None, values.path, "the folder to write; a new one under runs/ if unset")
+    out: str | None = option(None, values.output_path, "the folder to write; a new one under runs/ if unset")
     steps: int | None = option(None, whole(1, MAX_STEPS), "env steps in all; 10k unless --episodes is given")
     episodes: int | None = option(None, whole(1, 10**7), "whole episodes to record, at most")
     size: Size | None = option(

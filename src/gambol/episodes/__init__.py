@@ -1,4 +1,4 @@
-"""Episodes from npz, LeRobot, Minari, video files and folders of images, through one interface."""
+"""Episodes from npz, LeRobot, Minari, zarr, robomimic, videos and images, through one interface."""
 
 from gambol.episodes.clips import ClipBatch, Clips
 from gambol.episodes.dataset import Episodes, open_episodes

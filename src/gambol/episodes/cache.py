@@ -1,154 +1,259 @@
-"""A data set's resized frames and lined-up vectors on disk, as raw rows that are read by position."""
+"""A data set's resized frames and lined-up vectors on disk, as raw rows that are read by position.
+
+There is one file for each camera and each kind of vector, with a row for each frame. An episode's last row of actions,
+rewards and ends is padding. The files only grow: `index.json` says where the rows of each episode begin, under the
+stamp of its stored files, so that an episode is read from its source once, however many are added after it.
+"""
 
 import hashlib
+import json
 import math
 import os
 import shutil
 import threading
+import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import filelock
 import numpy as np
 
-from gambol.episodes.reader import Episode, Reader
+from gambol.episodes.reader import Reader
 from gambol.episodes.source import Column, StoredEpisode
 from gambol.errors import GambolError, InputError
 from gambol.progress import progress
-from gambol.storage import DamagedFileError, cache_root, read_json, write_json, writing
+from gambol.storage import DamagedFileError, cache_root, read_json, write_atomically, writing
 
-_VERSION = 2  # another version's cache is simply built again
 VECTORS = ("actions", "states", "rewards", "terminated")
+DIGEST_BITS = 52  # stored runs know their episodes by these digests, so their recipe must not change
+
+_VERSION = 3  # another version's cache is simply built again
+_INDEX = "index.json"
+_KEY_CHARACTERS = 20
+_GIGABYTE = 2**30
+
+
+def row_count(name: str, frames: int) -> int:
+    """Return how many rows of a kind of vector go with this many frames."""
+    return frames if name == "states" else frames - 1
+
+
+def camera_file(position: int) -> str:
+    return f"camera{position}"
+
+
+class _Entry(NamedTuple):
+    """Where one episode lies in the files, and the digest of its frames and actions."""
+
+    first_row: int
+    length: int
+    digest: int
+
+
+class _Index(NamedTuple):
+    """What the files hold. A new `generation` begins whenever they are started afresh."""
+
+    generation: str
+    entries: dict[str, _Entry]
+
+    @property
+    def rows(self) -> int:
+        return sum(entry.length for entry in self.entries.values())
 
 
 class Cache:
-    """One file for each camera and kind of vector, with a row for each frame. An episode's last action is padding.
+    """Serves the rows of these episodes, after it has added to the files those that they lack.
 
     The files stay open, so that another process may replace them meanwhile. They are read, not mapped, since mapped
     pages would count as memory.
     """
 
-    def __init__(self, path: Path, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], quiet: bool) -> None:
-        options = reader.options
-        self.lengths = np.array([math.ceil(length / options.stride) for _, length in stored])
-        self.cameras, self.firsts = reader.cameras, np.cumsum([0, *self.lengths])
-        first = reader.vectors(*stored[0])
-        self.columns = {f"camera{at}": Column((*reader.size, 3), np.dtype(np.uint8)) for at in range(len(self.cameras))}
-        for name in VECTORS:
-            if (rows := getattr(first, name)) is not None:
-                self.columns[name] = Column(rows.shape[1:], rows.dtype)
-        choices = (
-            path.resolve(),
-            self.cameras,
-            reader.states,
-            reader.size,
-            options.stride,
-            options.actions_lead,
-            options.pixel_range,
-        )
-        self.folder = cache_root() / "episodes" / hashlib.sha256(os.fsencode(repr(choices))).hexdigest()[:20]
-        index = {"version": _VERSION, "source": str(path.resolve()), "fingerprint": _fingerprint(reader, stored)}
+    def __init__(self, path: Path, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], *, quiet: bool) -> None:
+        self.cameras = reader.cameras
+        self.columns = _columns(reader, *stored[0])
+        self.lengths = np.array([math.ceil(length / reader.options.stride) for _, length in stored])
+        self.firsts = np.cumsum([0, *self.lengths])  # each episode's first frame, counted through the data set
+        self.folder = cache_root() / "episodes" / _key(f"{path.resolve()}:{reader.settings()}")
+
+        names = [*reader.cameras, *reader.states, *reader.source.actions, *reader.source.outcomes()]
+        keys = [_key(f"{length}:{episode.stamp(names)}") for episode, length in stored]
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self.folder / ".lock").acquire()
         except OSError as error:
             raise InputError(f"cannot keep a cache in {self.folder}: {error.strerror}. Set GAMBOL_CACHE_DIR.") from None
         with lock:
-            digests = self._current_digests(index)
-            if digests is None:
-                digests = self._build(reader, stored, f"Caching {path.resolve().name}", quiet)
-                write_json(self.folder / "index.json", index | {"digests": digests})
-            self.digests = np.array(digests, np.int64)  # of each episode's frames and actions
+            writer = _Writer(self.folder, self.columns, reader)
+            index = writer.update(dict(zip(keys, stored, strict=True)), f"Caching {path.resolve().name}", quiet=quiet)
+            self._generation = index.generation
             self._open()
+        self.digests = np.array([index.entries[key].digest for key in keys], np.int64)
+        self._first_rows = np.array([index.entries[key].first_row for key in keys], np.int64)
 
     def read(self, name: str, episodes: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
-        """(clips, count, ...) rows."""
+        """Read `count` rows of a column from each of these places, as (clips, count, ...)."""
         column = self.columns[name]
         rows = np.empty((len(starts), count, *column.shape), column.dtype)
-        if self._process != os.getpid():  # a forked one shares its parent's positions in the files
-            self._open()
+        if not rows.size:
+            return rows
+        if self._process != os.getpid():  # a forked process shares its parent's positions in the files
+            self._reopen()
+        file = self._files[name]
+        row_bytes = column.row_bytes
         with self._lock:
-            for clip, first in zip(rows if rows.size else (), (self.firsts[episodes] + starts).tolist(), strict=False):
-                self._files[name].seek(first * _row_bytes(column))
-                if self._files[name].readinto(clip.data.cast("B")) != clip.nbytes:
+            for clip, first_row in zip(rows, (self._first_rows[episodes] + starts).tolist(), strict=True):
+                file.seek(first_row * row_bytes)
+                if file.readinto(clip.data.cast("B")) != clip.nbytes:
                     raise GambolError(f"the cache in {self.folder} was cut short while in use")
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_files", "_lock")} | {"_process": 0}
+        """A copy in another process opens the files anew."""
+        state = {name: value for name, value in vars(self).items() if name not in ("_files", "_lock")}
+        return state | {"_process": 0}
 
     def _open(self) -> None:
         self._files: dict[str, Any] = {name: (self.folder / name).open("rb", buffering=0) for name in self.columns}
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._process = os.getpid()
+        self._lock = threading.Lock()
         for file in self._files.values():
             weakref.finalize(self, file.close)
 
-    def _bytes(self, name: str) -> int:
-        return int(self.firsts[-1]) * _row_bytes(self.columns[name])
+    def _reopen(self) -> None:
+        index = _read_index(self.folder)
+        if index is None or index.generation != self._generation:
+            raise GambolError(f"the cache in {self.folder} was removed or rebuilt while in use. Open the data again.")
+        self._open()
 
-    def _current_digests(self, index: dict[str, Any]) -> list[int] | None:
-        """None unless the files are whole, and were built from the data as it is now."""
+
+class _Writer:
+    """Appends episodes to a cache's files. Its caller holds the folder's lock."""
+
+    def __init__(self, folder: Path, columns: Mapping[str, Column], reader: Reader) -> None:
+        self._folder = folder
+        self._columns = columns
+        self._reader = reader
+
+    def update(self, wanted: Mapping[str, tuple[StoredEpisode, int]], label: str, *, quiet: bool) -> _Index:
+        """Make sure that the files hold these episodes, and return their index. After a failure they are as before."""
+        index = _read_index(self._folder)
+        if index is None or not self._is_worth_keeping(index, wanted):
+            self._clear()
+            index = _Index(generation=uuid.uuid4().hex, entries={})
+        new = {key: stored for key, stored in wanted.items() if key not in index.entries}
+        if not new:
+            return index
         try:
-            is_whole = all((self.folder / name).stat().st_size == self._bytes(name) for name in self.columns)
-            found = read_json(self.folder / "index.json")
-        except (OSError, DamagedFileError):
-            return None
-        digests = found.pop("digests", None)
-        return digests if is_whole and found == index else None
+            entries = self._append(new, index.rows, label, quiet=quiet)
+        except BaseException:
+            self._cut_back(index.rows)
+            raise
+        index = _Index(index.generation, index.entries | entries)
+        document = {"version": _VERSION, "generation": index.generation, "entries": index.entries}
+        write_atomically(self._folder / _INDEX, json.dumps(document).encode())
+        return index
 
-    def _build(self, reader: Reader, stored: Sequence[tuple[StoredEpisode, int]], label: str, quiet: bool) -> list[int]:
-        self._clear()
-        digests = []
-        if (needed := sum(map(self._bytes, self.columns))) > (free := shutil.disk_usage(self.folder).free):
+    def _is_worth_keeping(self, index: _Index, wanted: Mapping[str, object]) -> bool:
+        """The files are kept if they are whole, and at least half of their rows are still wanted."""
+        rows = index.rows
+        for name, column in self._columns.items():
+            file = self._folder / name
+            if not file.is_file() or file.stat().st_size < rows * column.row_bytes:
+                return False
+        wanted_rows = sum(entry.length for key, entry in index.entries.items() if key in wanted)
+        return 2 * wanted_rows >= rows
+
+    def _append(
+        self, new: Mapping[str, tuple[StoredEpisode, int]], first_row: int, label: str, *, quiet: bool
+    ) -> dict[str, _Entry]:
+        lengths = {key: math.ceil(length / self._reader.options.stride) for key, (_, length) in new.items()}
+        total = sum(lengths.values())
+        self._check_space(total)
+        entries = {}
+        with writing(self._folder), ExitStack() as stack:
+            self._cut_back(first_row)  # a process that was killed may have left rows that no entry names
+            files = {name: stack.enter_context((self._folder / name).open("ab")) for name in self._columns}
+            cameras = len(self._reader.cameras)
+            advance = stack.enter_context(progress(label, total * cameras, "frames", quiet))
+            for key, (episode, length) in new.items():
+                digest = self._write_episode(files, episode, length, advance)
+                entries[key] = _Entry(first_row, lengths[key], digest)
+                first_row += lengths[key]
+            for file in files.values():
+                file.flush()
+                os.fsync(file.fileno())
+        return entries
+
+    def _write_episode(
+        self, files: Mapping[str, IO[bytes]], episode: StoredEpisode, length: int, advance: Callable[[int], None]
+    ) -> int:
+        """Write one episode's rows, and return the digest of its actions and frames, or else of its states."""
+        vectors = self._reader.vectors(episode, length)
+        for name in files.keys() & VECTORS:
+            files[name].write(getattr(vectors, name).tobytes())
+            if name != "states":
+                files[name].write(bytes(self._columns[name].row_bytes))
+
+        checksum = hashlib.sha256()
+        if vectors.actions is not None:
+            checksum.update(vectors.actions.tobytes())
+        if vectors.states is not None and not self._reader.cameras:
+            checksum.update(vectors.states.tobytes())
+        for position, camera in enumerate(self._reader.cameras):
+            for frame in self._reader.frames(episode, length, camera):
+                pixels = frame.tobytes()
+                files[camera_file(position)].write(pixels)
+                checksum.update(pixels)
+                advance(1)
+        return int(checksum.hexdigest()[: DIGEST_BITS // 4], 16)
+
+    def _check_space(self, rows: int) -> None:
+        needed = rows * sum(column.row_bytes for column in self._columns.values()) / _GIGABYTE
+        free = shutil.disk_usage(self._folder).free / _GIGABYTE
+        if needed > free:
             raise InputError(
-                f"the cache needs {needed / 2**30:,.1f} GB, and {self.folder} has {free / 2**30:,.1f} GB free. "
+                f"the cache needs {needed:,.1f} GB, and {self._folder} has {free:,.1f} GB free. "
                 "Lower --size, raise --stride, or set GAMBOL_CACHE_DIR."
             )
-        try:
-            with writing(self.folder), ExitStack() as stack:
-                files = {name: stack.enter_context((self.folder / name).open("xb")) for name in self.columns}
-                total = int(self.firsts[-1]) * len(self.cameras)
-                advance = stack.enter_context(progress(label, total, "frames", quiet))
-                for episode, length in stored:
-                    vectors = reader.vectors(episode, length)
-                    self._write_vectors(files, vectors)
-                    checksum = hashlib.sha256(b"" if vectors.actions is None else vectors.actions.tobytes())
-                    for at, camera in enumerate(self.cameras):
-                        for frame in reader.frames(episode, length, camera):
-                            files[f"camera{at}"].write(pixels := frame.tobytes())
-                            checksum.update(pixels)
-                            advance(1)
-                    digests.append(int(checksum.hexdigest()[:13], 16))
-                for file in files.values():
-                    file.flush()
-                    os.fsync(file.fileno())
-        except BaseException:
-            self._clear()
-            raise
-        return digests
 
-    def _write_vectors(self, files: Mapping[str, IO[bytes]], vectors: Episode) -> None:
-        for name in files.keys() & VECTORS:
-            files[name].write(
-                getattr(vectors, name).tobytes() + bytes(_row_bytes(self.columns[name]) * (name != "states"))
-            )
+    def _cut_back(self, rows: int) -> None:
+        if not rows:
+            self._clear()
+            return
+        for name, column in self._columns.items():
+            os.truncate(self._folder / name, rows * column.row_bytes)
 
     def _clear(self) -> None:
-        for name in ("index.json", *self.columns):
-            (self.folder / name).unlink(missing_ok=True)
+        for name in (_INDEX, *self._columns):
+            (self._folder / name).unlink(missing_ok=True)
 
 
-def _row_bytes(column: Column) -> int:
-    return math.prod(column.shape) * column.dtype.itemsize
+def _columns(reader: Reader, episode: StoredEpisode, length: int) -> dict[str, Column]:
+    """Return the rows of each file, as one episode shows them."""
+    columns = {}
+    vectors = reader.vectors(episode, length)
+    for position in range(len(reader.cameras)):
+        columns[camera_file(position)] = Column((*reader.size, 3), np.dtype(np.uint8))
+    for name in VECTORS:
+        rows = getattr(vectors, name)
+        if rows is not None:
+            columns[name] = Column(rows.shape[1:], rows.dtype)
+    return columns
 
 
-def _fingerprint(reader: Reader, stored: Sequence[tuple[StoredEpisode, int]]) -> str:
-    """The change time also moves when a copy keeps the old modification time."""
-    checksum = hashlib.sha256()
-    for paths in (reader.source.metadata, *(episode.files(reader.cameras) for episode, _ in stored)):
-        for path, stat in ((path, path.stat()) for path in paths):
-            checksum.update(os.fsencode(f"{path.name}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns};"))
-    return checksum.hexdigest()
+def _read_index(folder: Path) -> _Index | None:
+    """Return None if there is no index that this version can use."""
+    try:
+        document = read_json(folder / _INDEX)
+    except DamagedFileError:
+        return None
+    if document.get("version") != _VERSION:
+        return None
+    return _Index(document["generation"], {key: _Entry(*entry) for key, entry in document["entries"].items()})
+
+
+def _key(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:_KEY_CHARACTERS]

@@ -1,4 +1,4 @@
-"""Clips of a fixed length: drawing them at random, and holding some out."""
+"""Clips of a fixed length: sampling them, and holding some out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ import numpy as np
 
 from gambol.config import values
 from gambol.config.resolve import parse_value
-from gambol.episodes.cache import VECTORS, Cache
+from gambol.episodes.cache import DIGEST_BITS, VECTORS, Cache, camera_file, row_count
 from gambol.errors import InputError, log
+
+_EPISODE_PER_GAP = 50  # the gap before the held-out end of a single episode is at least a fiftieth of it
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class ClipBatch:
 
 
 def warn_of_short(count: int, total: int, reason: str) -> None:
+    """Say how many episodes were skipped, if any were."""
     if count:
         log.warning(f"Skipped {count:,} of {total:,} episodes, for being {reason}.")
 
 
 def whole_episodes(lengths: Sequence[int], length: int, path: Path) -> np.ndarray:
-    """The spans of the episodes that hold a clip."""
+    """Return the spans of the episodes that are long enough for a clip."""
     spans = np.array([(episode, 0, frames) for episode, frames in enumerate(lengths) if frames >= length])
     if not len(spans):
         raise InputError(f"a clip has {length} frames, and the longest episode of {path} has {max(lengths)}")
@@ -40,73 +43,111 @@ def whole_episodes(lengths: Sequence[int], length: int, path: Path) -> np.ndarra
 
 
 class Clips:
-    """Every clip that lies within the `spans`: rows of an episode, a first frame and one past the last."""
+    """Every clip of `length` frames that lies within one of the `spans`, so that no clip crosses an episode.
+
+    Each row of `spans` is an episode's number, a first frame, and one past the last frame.
+    """
 
     def __init__(self, cache: Cache, spans: np.ndarray, length: int) -> None:
-        self._cache, self.spans, self.length = cache, spans, length
-        self._firsts = np.r_[0, np.cumsum(spans[:, 2] - spans[:, 1] - length + 1)]
+        self._cache = cache
+        self.spans = spans
+        self.length = length
+        clips_per_span = spans[:, 2] - spans[:, 1] - length + 1
+        self._first_clips = np.concatenate([[0], np.cumsum(clips_per_span)])
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
-
-    @property
-    def digests(self) -> np.ndarray:
-        """For each span, a number that stands for the content of its episode."""
-        return self._cache.digests[self.spans[:, 0]]
-
-    def within(self, spans: np.ndarray) -> "Clips":
-        return Clips(self._cache, spans, self.length)
-
-    def column(self, name: str, episode: int) -> np.ndarray | None:
-        """A whole episode's actions, states, rewards or terminated."""
-        rows = self._cache.lengths[episode] - (name != "states")
-        is_there = name in self._cache.columns
-        return self._cache.read(name, np.array([episode]), np.zeros(1, int), rows)[0] if is_there else None
-
-    def rows(self, batch: ClipBatch) -> np.ndarray:
-        """(B, T): each frame's number in the whole data set."""
-        return (self._cache.firsts[batch.episodes] + batch.starts)[:, None] + np.arange(self.length)
+        return int(self._first_clips[-1])
 
     @property
     def lengths(self) -> np.ndarray:
-        """Of all episodes of the data set."""
+        """The number of frames in each episode of the whole data set."""
         return self._cache.lengths
 
+    @property
+    def digests(self) -> np.ndarray:
+        """For each span, an integer that stands for the frames and actions of its episode."""
+        return self._cache.digests[self.spans[:, 0]]
+
+    @property
+    def draws(self) -> np.ndarray:
+        """For each span, a number that is uniform in [0, 1) and depends only on the content of its episode."""
+        return self.digests / 2**DIGEST_BITS
+
     def sample(self, count: int, generator: np.random.Generator) -> ClipBatch:
-        """Each clip is as likely as any other."""
+        """Sample clips with replacement. Each is as likely as any other."""
         return self.take(generator.integers(len(self), size=count))
 
     def take(self, indices: Sequence[int] | np.ndarray) -> ClipBatch:
-        """Clips by their number, in the order of episodes and then of time."""
-        numbers, cache = np.asarray(indices, np.int64).ravel(), self._cache
+        """Read clips by their number, which counts through the spans and then through time."""
+        numbers = np.asarray(indices, np.int64).ravel()
         if ((numbers < 0) | (numbers >= len(self))).any():
             raise IndexError(f"clips are numbered from 0 to {len(self) - 1}")
-        spans = np.searchsorted(self._firsts, numbers, side="right") - 1
-        where = self.spans[spans, 0], self.spans[spans, 1] + numbers - self._firsts[spans]
-        frames = {camera: cache.read(f"camera{at}", *where, self.length) for at, camera in enumerate(cache.cameras)}
-        vectors = {
-            name: cache.read(name, *where, self.length - (name != "states")) if name in cache.columns else None
-            for name in VECTORS
+        span_numbers = np.searchsorted(self._first_clips, numbers, side="right") - 1
+        episodes = self.spans[span_numbers, 0]
+        starts = self.spans[span_numbers, 1] + numbers - self._first_clips[span_numbers]
+
+        frames = {
+            camera: self._cache.read(camera_file(position), episodes, starts, self.length)
+            for position, camera in enumerate(self._cache.cameras)
         }
-        return ClipBatch(frames, **vectors, episodes=where[0], starts=where[1])
+        vectors = {name: self._read_vectors(name, episodes, starts, self.length) for name in VECTORS}
+        return ClipBatch(frames, **vectors, episodes=episodes, starts=starts)
 
-    def split(self, held_out: float = 0.1, seed: int = 0) -> tuple["Clips", "Clips"]:
-        """The clips to learn from, and those of a share of the episodes, at least one.
+    def column(self, name: str, episode: int) -> np.ndarray | None:
+        """Read a whole episode's "actions", "states", "rewards" or "terminated"."""
+        rows = self._read_vectors(name, np.array([episode]), np.array([0]), self._cache.lengths[episode])
+        return None if rows is None else rows[0]
 
-        A single episode gives up its end instead, behind a gap of a clip's length or a fiftieth of its own.
+    def rows(self, batch: ClipBatch) -> np.ndarray:
+        """Return each frame's number in the whole data set, as (B, T)."""
+        first_frames = self._cache.firsts[batch.episodes] + batch.starts
+        return first_frames[:, None] + np.arange(self.length)
+
+    def within(self, spans: np.ndarray) -> "Clips":
+        """Return the clips of other spans of the same data."""
+        return Clips(self._cache, spans, self.length)
+
+    def split(self, held_out: float = 0.1, seed: int | None = None) -> tuple["Clips", "Clips"]:
+        """Return the clips to learn from, and those of the episodes that are held out. Neither is empty.
+
+        Each episode's own content decides, with the chance `held_out`, so adding episodes moves none to the other side.
+        Only while a side would be empty does the episode nearest to it stand in. With a `seed`, that share of the
+        episodes is drawn at random instead. A single episode gives up its end, behind a gap.
         """
         share = parse_value(values.real(0, 1, above=True), held_out, "held_out")
-        if len(self.spans) > 1:
-            count = min(max(1, round(share * len(self.spans))), len(self.spans) - 1)
-            is_held = np.random.default_rng(seed).permutation(len(self.spans)) < count
-            kept, held = self.spans[~is_held], self.spans[is_held]
-        else:
-            episode, start, stop = self.spans[0].tolist()
-            gap, end = max(self.length, (stop - start) // 50), max(self.length, round(share * (stop - start)))
-            if stop - start < self.length + gap + end:
-                raise InputError(
-                    f"one episode of {stop - start} frames is too short to hold out {share:.0%}: "
-                    f"that takes {end} frames, a gap of {gap}, and {self.length} to learn from"
-                )
-            kept, held = np.array([[(episode, start, stop - end - gap)], [(episode, stop - end, stop)]])
+        if len(self.spans) == 1:
+            return self._split_off_end(share)
+        is_held = self._held_by_content(share) if seed is None else self._held_at_random(share, seed)
+        return self.within(self.spans[~is_held]), self.within(self.spans[is_held])
+
+    def _held_by_content(self, share: float) -> np.ndarray:
+        draws = self.draws
+        order = np.argsort(draws, kind="stable")
+        is_held = draws < share
+        is_held[order[0]] = True
+        is_held[order[-1]] = False
+        return is_held
+
+    def _held_at_random(self, share: float, seed: int) -> np.ndarray:
+        total = len(self.spans)
+        count = min(max(1, round(share * total)), total - 1)
+        return np.random.default_rng(seed).permutation(total) < count
+
+    def _split_off_end(self, share: float) -> tuple["Clips", "Clips"]:
+        episode, start, stop = self.spans[0].tolist()
+        frames = stop - start
+        gap = max(self.length, frames // _EPISODE_PER_GAP)
+        held_frames = max(self.length, round(share * frames))
+        if frames < self.length + gap + held_frames:
+            raise InputError(
+                f"one episode of {frames} frames is too short to hold out {share:.0%}: "
+                f"that takes {held_frames} frames, a gap of {gap}, and {self.length} to learn from"
+            )
+        kept = np.array([(episode, start, stop - held_frames - gap)])
+        held = np.array([(episode, stop - held_frames, stop)])
         return self.within(kept), self.within(held)
+
+    def _read_vectors(self, name: str, episodes: np.ndarray, starts: np.ndarray, frames: int) -> np.ndarray | None:
+        if name not in self._cache.columns:
+            return None
+        return self._cache.read(name, episodes, starts, row_count(name, frames))

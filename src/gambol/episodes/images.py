@@ -1,67 +1,90 @@
-"""Folders of images. Each folder is an episode without actions, in the order of its files' numbers."""
+"""Image files, which have no actions.
 
-import io
-import warnings
-from collections.abc import Iterator, Sequence
+A folder of stills is an episode, with a camera for each series of names in it. A file of several frames is one too.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from gambol.config.data import DataOptions
+from gambol.episodes.decoding import count_frames, decode_frames, decode_image, read_picture
 from gambol.episodes.files import reading
-from gambol.episodes.pixels import to_rgb
+from gambol.episodes.pixels import colour_first
+from gambol.episodes.series import DEFAULT_CAMERA, group_into_episodes
 from gambol.episodes.source import Limits, Source, StoredEpisode
 from gambol.errors import InputError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM")
+__all__ = ["SUFFIXES", "open_images", "read_picture"]
+
+SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
-def decode_image(path: Path, limits: Limits, content: bytes | None = None) -> np.ndarray:
-    """An image file, or the `content` of one that lies within `path`, upright, as uint8 (H, W) or (H, W, 3)."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS)
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{path} is past the limit of {limits.pixels:,} pixels, and past Pillow's own") from error
-    with opened:
-        limits.check_frame(path, opened.height, opened.width)
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
-            return np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8)
-        if image.mode == "F":
-            raise InputError(f"{path} holds floats of no known range. Save such frames in an npz.")
-        if image.mode == "P":  # Pillow warns if a palette's transparency goes straight to RGB
-            image = image.convert("RGBA")
-        return np.array(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+class StillsEpisode(StoredEpisode):
+    """An episode with a file for each frame of each camera."""
 
-
-def read_picture(path: Path) -> np.ndarray:
-    """One image file as uint8 (H, W, 3)."""
-    limits = DataOptions()
-    with reading(path):
-        return to_rgb(decode_image(path, Limits(limits.max_pixels, limits.max_gb)), (0, 255), path)
-
-
-class ImageEpisode(StoredEpisode):
-    def __init__(self, files: list[Path], limits: Limits) -> None:
-        self.path, self._files, self._limits = files[0].parent, files, limits
+    def __init__(self, series: Mapping[str, list[Path]], limits: Limits) -> None:
+        self.first_file = next(iter(series.values()))[0]
+        self.path = self.first_file.parent
+        self.cameras = list(series)
+        self._series = series
+        self._limits = limits
 
     def files(self, names: Sequence[str]) -> list[Path]:
-        return self._files
+        return [path for name in names for path in self._files_of(name)]
 
     def counts(self, names: Sequence[str]) -> list[int]:
-        return [len(self._files)] * len(names)
+        return [len(self._files_of(name)) for name in names]
 
     def rows(self, name: str) -> Iterator[np.ndarray]:
-        for path in self._files:
+        for path in self._files_of(name):
             with reading(path):
                 yield decode_image(path, self._limits)
 
+    def _files_of(self, camera: str) -> list[Path]:
+        if camera not in self._series:
+            raise _other_cameras(self.path, self.cameras, camera)
+        return self._series[camera]
+
+
+class AnimationEpisode(StoredEpisode):
+    """A multi-page TIFF, or an animated WebP or PNG."""
+
+    def __init__(self, path: Path, count: int, limits: Limits) -> None:
+        self.first_file = path
+        self.path = path
+        self.cameras = [DEFAULT_CAMERA]
+        self._count = count
+        self._limits = limits
+
+    def counts(self, names: Sequence[str]) -> list[int]:
+        for name in names:
+            if name not in self.cameras:
+                raise _other_cameras(self.path, self.cameras, name)
+        return [self._count] * len(names)
+
+    def rows(self, name: str) -> Iterator[np.ndarray]:
+        return decode_frames(self.path, self._limits)
+
 
 def open_images(files: Sequence[Path], limits: Limits) -> Source:
-    folders: dict[Path, list[Path]] = {}
-    for path in files:
-        folders.setdefault(path.parent, []).append(path)
-    return Source("images", [ImageEpisode(paths, limits) for paths in folders.values()], ["image"])
+    """Open image files, which are in order. The first episode decides which cameras there are."""
+    counts = {path: count_frames(path, limits) for path in files}
+    stills = [path for path in files if counts[path] <= 1]
+    episodes: list[StillsEpisode | AnimationEpisode] = []
+    episodes += [StillsEpisode(series, limits) for series in group_into_episodes(stills)]
+    episodes += [AnimationEpisode(path, count, limits) for path, count in counts.items() if count > 1]
+    positions = {path: position for position, path in enumerate(files)}
+    episodes.sort(key=lambda episode: positions[episode.first_file])
+
+    cameras = episodes[0].cameras
+    if len(cameras) > 1:
+        cameras = colour_first({camera: next(episodes[0].rows(camera)).shape for camera in cameras})
+    return Source("images", list(episodes), cameras)
+
+
+def _other_cameras(path: Path, cameras: Sequence[str], wanted: str) -> InputError:
+    return InputError(
+        f"the images of {path} form the series {', '.join(cameras)}, and those of the first episode form {wanted}. "
+        "Name the files of all episodes alike."
+    )

@@ -9,18 +9,29 @@ from itertools import chain, islice
 import numpy as np
 
 from gambol.config.data import DataOptions, Size
-from gambol.episodes.pixels import frame_axes, guess_range, to_rgb
-from gambol.episodes.source import Source, StoredEpisode
+from gambol.episodes.alignment import Alignment
+from gambol.episodes.pixels import (
+    BYTE_RANGE,
+    ValueRange,
+    fits_range,
+    frame_axes,
+    guess_range,
+    is_grey,
+    needs_range,
+    to_rgb,
+)
+from gambol.episodes.source import NUMBER_KINDS, Source, StoredEpisode
 from gambol.errors import InputError, log
 from gambol.frames import resize
 from gambol.storage import DamagedFileError
 
-_EPISODES_TO_GUESS_FROM, _FRAMES_TO_GUESS_FROM = 8, 256
+_EPISODES_TO_GUESS_FROM = 8
+_FRAMES_TO_GUESS_FROM = 256  # of each of those episodes
 
 
 @dataclass(frozen=True)
 class Episode:
-    """What a data set lacks is None."""
+    """One episode of N steps. What a data set lacks is None."""
 
     frames: dict[str, np.ndarray]  # by camera: uint8 (N + 1, H, W, 3)
     actions: np.ndarray | None  # float32 (N, action_dim); action t leads from frame t to frame t + 1
@@ -31,122 +42,126 @@ class Episode:
 
 
 class Reader:
-    """It knows the choices that hold for a whole data set, and says once what it had to assume."""
+    """Reads episodes with the choices that hold for a whole data set, and says once what it had to assume.
+
+    `stored` holds each episode with its number of stored frames.
+    """
 
     def __init__(
         self,
         source: Source,
-        episodes: Sequence[StoredEpisode],
+        stored: Sequence[tuple[StoredEpisode, int]],
         cameras: list[str],
         states: list[str],
         options: DataOptions,
     ) -> None:
-        self.source, self.cameras, self.states, self.options = source, cameras, states, options
-        self._some = episodes[:: math.ceil(len(episodes) / _EPISODES_TO_GUESS_FROM)]
-        self._ranges = {camera: self._value_range(camera) for camera in cameras}
-        self._has_resized = options.size is not None
+        self.source = source
+        self.cameras = cameras
+        self.states = states
+        self.options = options
+        examples = stored[:: math.ceil(len(stored) / _EPISODES_TO_GUESS_FROM)]
+        self.alignment = Alignment(source, examples, options)
+        self._examples = [episode for episode, _ in examples]
+        self._ranges: dict[str, ValueRange] = {}
+        self._expects_resizing = options.size is not None
+        self._clipped_cameras: set[str] = set()
+        for camera in cameras:
+            self._describe_array(camera)
 
     @cached_property
     def size(self) -> Size:
+        """The (height, width) of all frames: as the options say, or else that of the first frame."""
         if self.options.size is not None:
             return self.options.size
-        height, width, _ = next(self._rgb(self._some[0], self.cameras[0], 1)).shape
+        height, width, _ = self._first_frame(self.cameras[0]).shape
         return height, width
 
     def resize(self, size: Size) -> None:
-        self.size, self._has_resized = size, True
+        self.size = size
+        self._expects_resizing = True
 
-    @cached_property
-    def actions_lead(self) -> str:
-        """How to read as many actions as frames."""
-        if known := self.options.actions_lead or self.source.actions_lead:
-            return known
-        names = [name for name in self.source.actions if self.source.columns[name].dtype.kind == "f"]
-        starts = [np.hstack([self._table(episode, name)[:2] for name in names]) for episode in self._some if names]
-        is_padded = bool(starts) and all(len(rows) and not rows[0].any() and rows[1:].any() for rows in starts)
-        lead, other = ("to", "from") if is_padded else ("from", "to")
-        log.warning(
-            f"There are as many actions as frames{', and the first is zero' * is_padded}. Assuming that action t "
-            f"leads {lead} frame t; if not, give --actions-lead {other}."
-        )
-        return lead
+    def settings(self) -> str:
+        """Return text that holds every choice and guess on which the episodes' content depends."""
+        source = self.source
+        options = self.options
+        for camera in self.cameras:
+            self._first_frame(camera)  # settles the range
+        frames = (self.cameras, self.size, sorted(self._ranges.items()), options.pixel_range) if self.cameras else ()
+        vectors = [(name, source.columns[name].width) for name in (*self.states, *source.actions)]
+        leads = (source.convention, options.actions_lead, options.rewards_lead, self.alignment.padded_first)
+        return repr((frames, self.states, vectors, source.outcomes(), leads, options.stride))
 
     def frames(self, episode: StoredEpisode, length: int, camera: str) -> Iterator[np.ndarray]:
-        """Every `stride`-th of the `length` stored frames."""
-        for frame in self._rgb(episode, camera, self.options.stride, length):
-            if frame.shape[:2] != self.size and not self._has_resized:
-                self._has_resized = True
-                log.warning(f"Frames differ in size, and are resized to the first's, {self.size[0]}×{self.size[1]}.")
-            yield frame if frame.shape[:2] == self.size else resize(frame, *self.size)
+        """Yield every `stride`-th of an episode's `length` stored frames, as uint8 (H, W, 3)."""
+        count = 0
+        for row in islice(episode.rows(camera), length + 1):  # asking for one more shows if there are too many
+            if count < length and count % self.options.stride == 0:
+                yield self._resized(self._to_rgb(row, episode, camera))
+            count += 1
+        if count != length:
+            raise DamagedFileError(f"{episode.path} is damaged: it declares {length} frames, and gave {count}")
 
     def vectors(self, episode: StoredEpisode, length: int) -> Episode:
-        """All but the frames."""
-        source, stride = self.source, self.options.stride
-        steps = (length - 1) // stride
-
-        def between_frames(*names: str | None) -> np.ndarray | None:
-            """(steps, stride, width)"""
-            parts = [self.lined_up(episode, length, name, self._table(episode, name)) for name in names if name]
-            return (
-                np.hstack(parts)[: steps * stride].reshape(steps, stride, sum(part.shape[1] for part in parts))
-                if parts
-                else None
-            )
-
-        actions, rewards, ends = (
-            between_frames(*names) for names in (source.actions, [source.rewards], [source.terminations])
-        )
+        """Read all of an episode but its frames."""
+        steps = self.alignment.steps(episode, length)
         return Episode(
-            {},
-            None if actions is None else actions.reshape(steps, stride * actions.shape[2]),
-            np.hstack([self._table(episode, name)[::stride] for name in self.states]) if self.states else None,
-            None if rewards is None else rewards.sum(axis=(1, 2)),
-            None if ends is None else ends.max(axis=(1, 2)) > 0,
-            episode.seed(),
+            frames={},
+            actions=steps.actions,
+            states=self.alignment.states(episode, self.states) if self.states else None,
+            rewards=steps.rewards,
+            terminated=steps.terminated,
+            seed=episode.seed(),
         )
 
-    def lined_up(self, episode: StoredEpisode, length: int, name: str, rows: np.ndarray) -> np.ndarray:
-        """One row for each step between `length` frames."""
-        if len(rows) not in (length - 1, length):
-            raise miscounted(episode, name, len(rows), length)
-        return rows if len(rows) < length else rows[1:] if self.actions_lead == "to" else rows[:-1]
-
-    def _table(self, episode: StoredEpisode, name: str) -> np.ndarray:
-        values, shape = episode.array(name), self.source.columns[name].shape
-        if values.dtype.kind not in "fiub" or not values.ndim or values.size != len(values) * math.prod(shape):
-            raise InputError(
-                f"{episode.path}: {name} has rows of {values.dtype} {values.shape[1:]}, and the data set's are {shape}"
-            )
-        with np.errstate(over="ignore"):
-            values = values.reshape(len(values), math.prod(shape)).astype(np.float32)
-        if not (finite := np.isfinite(values)).all():
-            raise InputError(f"{episode.path}: row {finite.all(axis=1).argmin()} of {name} holds {values[~finite][0]}")
-        return values
-
-    def _rgb(self, episode: StoredEpisode, camera: str, stride: int, length: int | None = None) -> Iterator[np.ndarray]:
-        count, is_array = 0, camera in self.source.columns
-        for count, row in enumerate(islice(episode.rows(camera), length and length + 1), 1):
-            if is_array and (row.dtype.kind not in "fiub" or frame_axes(row.shape) is None):
-                raise InputError(f"{episode.path}: {camera} has rows of {row.dtype} {row.shape}, which are no frames")
-            if (count - 1) % stride == 0 and count <= (length or count):
-                yield to_rgb(row, self._ranges[camera], episode.path)
-        if count != (length or max(count, 1)):
-            raise DamagedFileError(
-                f"{episode.path} is damaged: it declares {length or 'some'} frames, and gave {count}"
-            )
-
-    def _value_range(self, camera: str) -> tuple[float, float]:
+    def _describe_array(self, camera: str) -> None:
+        """Say at once what is assumed about a camera whose layout and type the format declares."""
         column = self.source.columns.get(camera)
-        if column is not None and column.shape[:1] == (4,) and frame_axes(column.shape) == (1, 2):
+        if column is None:
+            return
+        if column.shape[:1] == (4,) and frame_axes(column.shape) == (1, 2):
             log.warning(f"{camera} has four channels first. Reading them as RGBA, not as a stack of grey frames.")
-        if self.options.pixel_range is not None or column is None or column.dtype.kind != "f":
-            return self.options.pixel_range or (0.0, 255.0)
-        rows = chain.from_iterable(islice(episode.rows(camera), _FRAMES_TO_GUESS_FROM) for episode in self._some)
-        found = guess_range(row for row in rows if row.dtype.kind == "f" and row.size)
-        if found == (0, 1):  # a bright scene in [-1, 1], or a black one in 0…255, would look the same
-            log.warning(f"Reading the floats of {camera} as 0 for black and 1 for white; --pixel-range changes that.")
-        return found or (0.0, 255.0)
+        if column.dtype.kind == "f":
+            self._value_range(camera)
 
+    def _first_frame(self, camera: str) -> np.ndarray:
+        episode = self._examples[0]
+        for row in episode.rows(camera):
+            return self._to_rgb(row, episode, camera)
+        raise DamagedFileError(f"{episode.path} is damaged: it declares some frames, and gave 0")
 
-def miscounted(episode: StoredEpisode, name: str, count: int, length: int, cure: str = "") -> InputError:
-    return InputError(f"{episode.path} has {count:,} rows of {name} for {length:,} frames{cure}")
+    def _resized(self, frame: np.ndarray) -> np.ndarray:
+        if frame.shape[:2] == self.size:
+            return frame
+        if not self._expects_resizing:
+            self._expects_resizing = True
+            log.warning(f"Frames differ in size, and are resized to the first's, {self.size[0]}×{self.size[1]}.")
+        return resize(frame, *self.size)
+
+    def _to_rgb(self, row: np.ndarray, episode: StoredEpisode, camera: str) -> np.ndarray:
+        if row.dtype.kind not in NUMBER_KINDS or frame_axes(row.shape) is None:
+            raise InputError(f"{episode.path}: {camera} has rows of {row.dtype} {row.shape}, which are no frames")
+        if not needs_range(row):
+            return to_rgb(row, BYTE_RANGE, episode.path)
+        value_range = self._value_range(camera, row)
+        if self.options.pixel_range is not None and is_grey(row.shape) and not fits_range(row, value_range):
+            row = self._clipped(row, value_range, camera)
+        return to_rgb(row, value_range, episode.path)
+
+    def _value_range(self, camera: str, *seen: np.ndarray) -> ValueRange:
+        """Return the user's range, or else a guess from the example episodes and from the frames just `seen`."""
+        if self.options.pixel_range is not None:
+            return self.options.pixel_range
+        if camera not in self._ranges:
+            starts = (islice(episode.rows(camera), _FRAMES_TO_GUESS_FROM) for episode in self._examples)
+            rows = chain(chain.from_iterable(starts), seen)
+            wide_rows = (row for row in rows if row.dtype.kind in NUMBER_KINDS and needs_range(row))
+            self._ranges[camera] = guess_range(wide_rows, camera)
+        return self._ranges[camera]
+
+    def _clipped(self, row: np.ndarray, value_range: ValueRange, camera: str) -> np.ndarray:
+        """A depth map has holes and far walls, so the range that a user gives for it is a window."""
+        if camera not in self._clipped_cameras:
+            self._clipped_cameras.add(camera)
+            log.warning(f"{camera} has values outside --pixel-range. They become black or white, and NaN is black.")
+        black, white = value_range
+        return np.nan_to_num(row.astype(np.float64), nan=black).clip(black, white)

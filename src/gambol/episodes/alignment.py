@@ -1,0 +1,210 @@
+"""The one place that lines up actions, rewards and ends with frames.
+
+In gambol an episode has N + 1 frames and N steps. Step t leads from frame t to frame t + 1, and has an action, a reward
+and an end. A stored column of N rows is already in that form. One of N + 1 rows has a row too many, and the format's
+`Convention` says which:
+
+    TO     Row t belongs to the step that led to frame t. Row 0 is padding.
+    FROM   Row t belongs to the step that leads from frame t. The last row is padding, or a step whose resulting frame
+           was not stored. Its action is dropped. Its reward and its end count for the step before, since a sparse
+           reward and the end are often in that row alone.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gambol.config.data import DataOptions
+from gambol.episodes.source import FROM, NUMBER_KINDS, TO, Source, StoredEpisode
+from gambol.errors import InputError, log
+
+
+class Steps(NamedTuple):
+    """What happens between an episode's frames, after the stride. What the data lacks is None."""
+
+    actions: np.ndarray | None  # float32 (N, stride × width)
+    rewards: np.ndarray | None  # float32 (N,)
+    terminated: np.ndarray | None  # bool (N,)
+
+
+class Alignment:
+    """Lines up the episodes of one data set, and says once what it had to assume.
+
+    `examples` are a few episodes, each with its number of frames, from which an unstated convention is judged.
+    """
+
+    def __init__(self, source: Source, examples: Sequence[tuple[StoredEpisode, int]], options: DataOptions) -> None:
+        self._source = source
+        self._examples = examples
+        self._options = options
+
+    def steps(self, episode: StoredEpisode, length: int) -> Steps:
+        """Read the steps between an episode's `length` frames."""
+        actions = None
+        if self._source.actions:
+            actions = np.hstack([self._actions(episode, length, name) for name in self._source.actions])
+        stored = Steps(actions, self._rewards(episode, length), self._ends(episode, length))
+        return _apply_stride(stored, length, self._options.stride)
+
+    def states(self, episode: StoredEpisode, names: Sequence[str]) -> np.ndarray:
+        """Read the state of each frame that the stride keeps, as float32 (N + 1, width)."""
+        parts = [_finite(self.table(episode, name), episode, name) for name in names]
+        return np.hstack(parts)[:: self._options.stride]
+
+    def action_rows(self, episode: StoredEpisode, length: int, name: str, rows: np.ndarray) -> np.ndarray:
+        """Keep one of an action column's rows for each step, whatever their shape and type."""
+        first = self._first_step_row(episode, length, name, len(rows), "actions")
+        return rows[first : first + length - 1]
+
+    def table(self, episode: StoredEpisode, name: str) -> np.ndarray:
+        """Read a column as float32 (rows, width), with its padding."""
+        values = episode.array(name)
+        column = self._source.columns[name]
+        if values.dtype.kind not in NUMBER_KINDS or not values.ndim or values.size != len(values) * column.width:
+            raise InputError(
+                f"{episode.path}: {name} has rows of {values.dtype} {values.shape[1:]}, "
+                f"and the data set's are {column.shape}"
+            )
+        with np.errstate(over="ignore"):
+            return values.reshape(len(values), column.width).astype(np.float32)
+
+    def lead(self, kind: str) -> str:
+        """Return `FROM` or `TO` for the "actions", the "rewards" or the "ends"."""
+        if kind == "actions":
+            return self._actions_lead
+        if kind == "ends" and self._source.convention.ends:
+            return self._source.convention.ends
+        return self._options.rewards_lead or self._source.convention.rewards or self._actions_lead
+
+    @cached_property
+    def padded_first(self) -> bool:
+        """Whether the actions begin with a row of padding, as DrQ-v2, DreamerV2 and TD-MPC2 write them.
+
+        A first action of 0 is nothing unusual for a discrete action, so only floats are judged.
+        """
+        names = [name for name in self._source.actions if self._source.columns[name].dtype.kind == "f"]
+        tables = []
+        for episode, length in self._examples if names else ():
+            parts = [self.table(episode, name) for name in names]
+            if episode.starts_at_reset and length > 1 and all(len(part) == length for part in parts):
+                tables.append(np.hstack(parts))
+        if not tables:
+            return False
+        is_dreamer = self._source.convention.rewards == TO
+        if is_dreamer and all(is_padding(rows[-1]) for rows in tables):  # DreamerV3 pads the last row instead
+            return False
+        return all(np.isnan(rows[0]).all() or (not rows[0].any() and rows[1].any()) for rows in tables)
+
+    @cached_property
+    def _actions_lead(self) -> str:
+        stated = self._options.actions_lead or self._source.convention.actions
+        if stated:
+            return stated
+        lead = TO if self.padded_first else FROM
+        evidence = ", and the first is padding" if self.padded_first else ""
+        message = (
+            f"There are as many actions as frames{evidence}. Assuming that action t leads {lead} frame t; "
+            f"if not, give --actions-lead {_opposite(lead)}."
+        )
+        rewards_lead = self._source.convention.rewards
+        if self._source.rewards and not self._options.rewards_lead and rewards_lead not in (None, lead):
+            message += (
+                f" Reward t is read as that of the step {rewards_lead} frame t; if not, give --rewards-lead {lead}."
+            )
+        log.warning(message)
+        return lead
+
+    def _first_step_row(self, episode: StoredEpisode, length: int, name: str, count: int, kind: str) -> int:
+        """Return which of a column's `count` rows belongs to step 0."""
+        if count not in (length - 1, length):
+            raise miscounted(episode, name, count, length)
+        return 1 if count == length and self.lead(kind) == TO else 0
+
+    def _actions(self, episode: StoredEpisode, length: int, name: str) -> np.ndarray:
+        rows = self.table(episode, name)
+        first = self._first_step_row(episode, length, name, len(rows), "actions")
+        return _finite(rows[first : first + length - 1], episode, name, first_row=first)
+
+    def _outcomes(self, episode: StoredEpisode, length: int, name: str, kind: str) -> np.ndarray:
+        """Read rewards or ends as (steps, width). One more row follows if a last step has no resulting frame."""
+        rows = self.table(episode, name)
+        first = self._first_step_row(episode, length, name, len(rows), kind)
+        rows = rows[first:]
+        if len(rows) == length and np.isnan(rows[-1]).all():
+            rows = rows[:-1]
+        return _finite(rows, episode, name, first_row=first)
+
+    def _rewards(self, episode: StoredEpisode, length: int) -> np.ndarray | None:
+        if self._source.rewards is None:
+            return None
+        rewards = self._outcomes(episode, length, self._source.rewards, "rewards").sum(axis=1)
+        return _fold_tail(rewards, length - 1)
+
+    def _ends(self, episode: StoredEpisode, length: int) -> np.ndarray | None:
+        source = self._source
+        if source.terminations is not None:
+            ends = (self._outcomes(episode, length, source.terminations, "ends") > 0).any(axis=1)
+        elif source.discounts is not None:
+            ends = (self._outcomes(episode, length, source.discounts, "ends") == 0).all(axis=1)
+        else:
+            return None
+        ends = _fold_tail(ends, length - 1)
+        if source.truncations is not None:
+            time_limits = (self._outcomes(episode, length, source.truncations, "ends") > 0).any(axis=1)
+            ends &= ~_fold_tail(time_limits, length - 1)
+        return ends
+
+
+def is_padding(row: np.ndarray) -> bool:
+    """Writers pad with zeros or with NaN."""
+    return not row.any() or bool(np.isnan(row).all())
+
+
+def miscounted(episode: StoredEpisode, name: str, count: int, length: int, cure: str = "") -> InputError:
+    """Build the error for a column whose number of rows does not fit the frames."""
+    return InputError(f"{episode.path} has {count:,} rows of {name} for {length:,} frames{cure}")
+
+
+def _opposite(lead: str) -> str:
+    return FROM if lead == TO else TO
+
+
+def _finite(rows: np.ndarray, episode: StoredEpisode, name: str, *, first_row: int = 0) -> np.ndarray:
+    is_finite = np.isfinite(rows)
+    if not is_finite.all():
+        row = first_row + is_finite.all(axis=1).argmin()
+        value = rows[~is_finite][0]
+        detail = "" if np.isnan(value) else ", or a number too large for float32"
+        raise InputError(f"{episode.path}: row {row} of {name} holds {value}{detail}")
+    return rows
+
+
+def _fold_tail(values: np.ndarray, count: int) -> np.ndarray:
+    """Keep the first `count` rewards or ends, and add the rest to the last of those. For ends, adding is `or`."""
+    kept = values[:count].copy()
+    if 0 < count < len(values):
+        kept[-1] += values[count:].sum().astype(values.dtype)
+    return kept
+
+
+def _apply_stride(stored: Steps, length: int, stride: int) -> Steps:
+    """Merge each `stride` steps into one: actions side by side, rewards summed, and ended if any of them ends.
+
+    The steps after the last frame that is kept are dropped. If they end the episode, or hold its only reward, their
+    reward and end count for the last step that is kept.
+    """
+    count = (length - 1) // stride
+    used = count * stride
+    actions, rewards, terminated = stored
+    ends_in_tail = terminated is not None and terminated[used:].any() and not terminated[:used].any()
+    if actions is not None:
+        actions = actions[:used].reshape(count, stride * actions.shape[1])
+    if rewards is not None:
+        keeps_tail = ends_in_tail or not rewards[:used].any()
+        rewards = _fold_tail(rewards, used) if keeps_tail else rewards[:used]
+        rewards = rewards.reshape(count, stride).sum(axis=1)
+    if terminated is not None:
+        terminated = _fold_tail(terminated, used).reshape(count, stride).any(axis=1)
+    return Steps(actions, rewards, terminated)
