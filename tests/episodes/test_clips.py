@@ -2,6 +2,7 @@ import os
 import pickle
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,14 +67,14 @@ def test_clips_can_be_sent_to_a_loaders_processes():
     st.lists(st.integers(40, 400), min_size=1, max_size=12), st.integers(1, 5), st.floats(0.01, 0.6), st.integers(0, 9)
 )
 def test_held_out_frames_are_apart_from_the_rest(lengths, length, share, seed):
-    clips = Clips(None, np.array([(episode, 0, frames) for episode, frames in enumerate(lengths)]), length)
+    cache = SimpleNamespace(digests=np.array(lengths))
+    clips = Clips(cache, np.array([(episode, 0, frames) for episode, frames in enumerate(lengths)]), length)
     kept, held = clips.split(share, seed)
     assert len(kept) > 0
     assert len(held) > 0
     np.testing.assert_array_equal(clips.split(share, seed)[1].spans, held.spans)
     if len(lengths) > 1:
         assert sorted([*kept.spans[:, 0], *held.spans[:, 0]]) == list(range(len(lengths)))
-        assert abs(len(held.spans) - share * len(lengths)) <= 1
     else:
         assert held.spans[0, 1] - kept.spans[0, 2] >= length
         assert held.spans[0, 2] == lengths[0]

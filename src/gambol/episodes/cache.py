@@ -28,8 +28,8 @@ from gambol.progress import progress
 from gambol.storage import DamagedFileError, cache_root, read_json, write_atomically, writing
 
 VECTORS = ("actions", "states", "rewards", "terminated")
-DIGEST_BITS = 52  # stored runs know their episodes by these digests, so their recipe must not change
 
+_DIGEST_CHARACTERS = 13  # stored runs know their episodes by these digests, so their recipe must not change
 _VERSION = 3  # another version's cache is simply built again
 _INDEX = "index.json"
 _KEY_CHARACTERS = 20
@@ -208,7 +208,7 @@ class _Writer:
                 files[camera_file(position)].write(pixels)
                 checksum.update(pixels)
                 advance(1)
-        return int(checksum.hexdigest()[: DIGEST_BITS // 4], 16)
+        return int(checksum.hexdigest()[:_DIGEST_CHARACTERS], 16)
 
     def _check_space(self, rows: int) -> None:
         needed = rows * sum(column.row_bytes for column in self._columns.values()) / _GIGABYTE

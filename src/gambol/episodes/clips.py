@@ -8,7 +8,7 @@ import numpy as np
 
 from gambol.config import values
 from gambol.config.resolve import parse_value
-from gambol.episodes.cache import DIGEST_BITS, VECTORS, Cache, camera_file, row_count
+from gambol.episodes.cache import VECTORS, Cache, camera_file, row_count
 from gambol.errors import InputError, log
 
 _EPISODE_PER_GAP = 50  # the gap before the held-out end of a single episode is at least a fiftieth of it
@@ -68,10 +68,9 @@ class Clips:
         """For each span, an integer that stands for the frames and actions of its episode."""
         return self._cache.digests[self.spans[:, 0]]
 
-    @property
-    def draws(self) -> np.ndarray:
-        """For each span, a number that is uniform in [0, 1) and depends only on the content of its episode."""
-        return self.digests / 2**DIGEST_BITS
+    def draws(self, seed: int = 0) -> np.ndarray:
+        """For each span, return a number that is uniform in [0, 1), and depends only on its episode and the seed."""
+        return np.array([np.random.default_rng([seed, digest]).random() for digest in self.digests.tolist()])
 
     def sample(self, count: int, generator: np.random.Generator) -> ClipBatch:
         """Sample clips with replacement. Each is as likely as any other."""
@@ -107,31 +106,22 @@ class Clips:
         """Return the clips of other spans of the same data."""
         return Clips(self._cache, spans, self.length)
 
-    def split(self, held_out: float = 0.1, seed: int | None = None) -> tuple["Clips", "Clips"]:
+    def split(self, held_out: float = 0.1, seed: int = 0) -> tuple["Clips", "Clips"]:
         """Return the clips to learn from, and those of the episodes that are held out. Neither is empty.
 
-        Each episode's own content decides, with the chance `held_out`, so adding episodes moves none to the other side.
-        Only while a side would be empty does the episode nearest to it stand in. With a `seed`, that share of the
-        episodes is drawn at random instead. A single episode gives up its end, behind a gap.
+        An episode is held out with the chance `held_out`, by its own content and the seed alone. So adding, removing or
+        renaming episodes moves no other across. Only while one side would be empty does the nearest episode stand in.
+        A single episode gives up its end instead, behind a gap.
         """
         share = parse_value(values.real(0, 1, above=True), held_out, "held_out")
         if len(self.spans) == 1:
             return self._split_off_end(share)
-        is_held = self._held_by_content(share) if seed is None else self._held_at_random(share, seed)
-        return self.within(self.spans[~is_held]), self.within(self.spans[is_held])
-
-    def _held_by_content(self, share: float) -> np.ndarray:
-        draws = self.draws
+        draws = self.draws(seed)
         order = np.argsort(draws, kind="stable")
         is_held = draws < share
         is_held[order[0]] = True
         is_held[order[-1]] = False
-        return is_held
-
-    def _held_at_random(self, share: float, seed: int) -> np.ndarray:
-        total = len(self.spans)
-        count = min(max(1, round(share * total)), total - 1)
-        return np.random.default_rng(seed).permutation(total) < count
+        return self.within(self.spans[~is_held]), self.within(self.spans[is_held])
 
     def _split_off_end(self, share: float) -> tuple["Clips", "Clips"]:
         episode, start, stop = self.spans[0].tolist()

@@ -38,8 +38,11 @@ FILE_FORMATS = (
 
 
 def open_source(path: Path, options: DataOptions) -> Source:
-    """Open the data at a path, in whichever format it has, with the action columns that the options choose."""
+    """Open the data at a path, whatever its format, under the names and with the actions that the options choose."""
     source = _open_format(path, Limits(pixels=options.max_pixels, gigabytes=options.max_gb))
+    for name in options.camera or ():
+        if source.camera_aliases.get(name) in source.cameras:
+            source.cameras[source.cameras.index(source.camera_aliases[name])] = name
     if options.action is not None:
         source.actions = find_columns("action vector", options.action, source.vector_names())
     return source

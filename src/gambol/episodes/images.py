@@ -10,7 +10,7 @@ import numpy as np
 
 from gambol.episodes.decoding import count_frames, decode_frames, decode_image, read_picture
 from gambol.episodes.files import reading
-from gambol.episodes.pixels import colour_first
+from gambol.episodes.pixels import colour_first, is_colour
 from gambol.episodes.series import DEFAULT_CAMERA, group_into_episodes
 from gambol.episodes.source import Limits, Source, StoredEpisode
 from gambol.errors import InputError
@@ -27,7 +27,7 @@ class StillsEpisode(StoredEpisode):
         self.first_file = next(iter(series.values()))[0]
         self.path = self.first_file.parent
         self.cameras = list(series)
-        self._series = series
+        self.series = dict(series)
         self._limits = limits
 
     def files(self, names: Sequence[str]) -> list[Path]:
@@ -42,9 +42,9 @@ class StillsEpisode(StoredEpisode):
                 yield decode_image(path, self._limits)
 
     def _files_of(self, camera: str) -> list[Path]:
-        if camera not in self._series:
+        if camera not in self.series:
             raise _other_cameras(self.path, self.cameras, camera)
-        return self._series[camera]
+        return self.series[camera]
 
 
 class AnimationEpisode(StoredEpisode):
@@ -77,10 +77,23 @@ def open_images(files: Sequence[Path], limits: Limits) -> Source:
     positions = {path: position for position, path in enumerate(files)}
     episodes.sort(key=lambda episode: positions[episode.first_file])
 
-    cameras = episodes[0].cameras
-    if len(cameras) > 1:
-        cameras = colour_first({camera: next(episodes[0].rows(camera)).shape for camera in cameras})
-    return Source("images", list(episodes), cameras)
+    source = Source("images", list(episodes), episodes[0].cameras)
+    if len(source.cameras) > 1:
+        shapes = {camera: next(episodes[0].rows(camera)).shape for camera in source.cameras}
+        source.cameras = colour_first(shapes)
+        in_colour = [camera for camera, shape in shapes.items() if is_colour(camera, shape)]
+        if len(in_colour) == 1 and DEFAULT_CAMERA not in shapes:
+            _call_it_image(source, in_colour[0])
+    return source
+
+
+def _call_it_image(source: Source, camera: str) -> None:
+    """The only colour camera has the name that it would have without the depth maps or masks beside it."""
+    source.cameras[source.cameras.index(camera)] = DEFAULT_CAMERA
+    source.camera_aliases = {camera: DEFAULT_CAMERA}
+    for episode in source.episodes:
+        if isinstance(episode, StillsEpisode) and camera in episode.series:
+            episode.series[DEFAULT_CAMERA] = episode.series[camera]
 
 
 def _other_cameras(path: Path, cameras: Sequence[str], wanted: str) -> InputError:

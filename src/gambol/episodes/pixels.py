@@ -85,6 +85,11 @@ def why_no_picture(name: str, column: Column) -> str | None:
     return f"each row of {name} is a stack of several frames, {shape}, and not one frame with its channels"
 
 
+def is_colour(name: str, shape: tuple[int, ...]) -> bool:
+    """Whether a camera shows the scene in colour, and is no depth map or mask."""
+    return not _NOT_COLOUR.search(name) and not is_grey(shape)
+
+
 def colour_first(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """Order cameras so that the default is in colour: grey ones come later, and depth maps and masks last."""
     return sorted(shapes, key=lambda name: (bool(_NOT_COLOUR.search(name)), is_grey(shapes[name])))
