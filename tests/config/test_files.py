@@ -89,6 +89,7 @@ LAUGHS = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("a.yaml", "steps:", "steps.*number"),
         ("a.yaml", "steps: 1e999999999", "steps"),
         ("a.yaml", "use_gae: maybe", "use_gae.*true or false"),
+        ("a.yaml", "env_kwargs:\n\tg: 1", "line 2.*spaces, not tabs"),
         ("a.yaml", "- steps", "keys with values"),
         ("a.yaml", "seed: 1\n---\nseed: 2", "one YAML document"),
         ("a.yaml", "seed: !!python/name:os.system x", "tag"),

@@ -66,7 +66,8 @@ def _parse_yaml(content: str) -> Any:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = "the key is given twice" if isinstance(error, DuplicateKeyError) else getattr(error, "problem", error)
-        raise ConfigSyntaxError(str(cause), mark.line + 1 if mark else None) from None
+        cause = str(cause).replace(r"found character '\t' that cannot start any token", "YAML needs spaces, not tabs")
+        raise ConfigSyntaxError(cause, mark.line + 1 if mark else None) from None
     if len(documents) > 1:
         raise ValueError(f"expected one YAML document, found {len(documents)}")
     return _plain_yaml(documents[0]) if documents else None
