@@ -18,7 +18,8 @@ TRAIN = [*GAMBOL, "train", "Pendulum-v1", "--preset", "none", "--eval-every", "0
 def seconds_until(command: list[str], marker: str, cache: str) -> float:
     """From launching a command until it prints a line that starts with `marker`."""
     with tempfile.TemporaryDirectory() as folder:
-        start, environment = time.perf_counter(), os.environ | {"GAMBOL_CACHE_DIR": cache}
+        start = time.perf_counter()
+        environment = os.environ | {"GAMBOL_CACHE_DIR": cache}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # pip has compiled torch's, but not an editable install's
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with subprocess.Popen(command, cwd=folder, env=environment, **streams) as process:

@@ -24,7 +24,8 @@ def measure(case, seed):
 
 
 if __name__ == "__main__":
-    benchmark, task = Benchmark("sac", __doc__, measure), "MountainCarContinuous-v0"
+    benchmark = Benchmark("sac", __doc__, measure)
+    task = "MountainCarContinuous-v0"
     cases = [Case(name, task, {"smooth": name != "SAC", "steps": 20_000}, 20) for name in ("SAC", "SmoothSAC")]
     for name, runs in benchmark.run(cases, range(5)).items():
         print(f"| {name} | {mean(runs):.1f} | {each(runs)} | {mean(runs, 'goals'):.1f} |")

@@ -9,23 +9,31 @@ import torch
 
 from gambol.explore import make_noise
 
-ENVS, STEPS, STD = 16, 400, 0.7
+ENVS = 16
+STEPS = 400
+STD = 0.7
+GAMMA = 0.995
 
 
 def train(noise_name, updates=8):
-    """The share of cars that reached the flag in the first update, and in the last."""
-    envs, noise = gym.make_vec("MountainCarContinuous-v0", ENVS), make_noise(noise_name, shape=(ENVS, 1), seed=0)
-    weights, scale = torch.zeros(2, 1, requires_grad=True), torch.tensor([1.0, 50.0])
-    optimizer, shares = torch.optim.Adam([weights], 0.1), []
+    """Return the share of cars that reached the flag in the first update, and in the last."""
+    envs = gym.make_vec("MountainCarContinuous-v0", num_envs=ENVS)
+    noise = make_noise(noise_name, shape=(ENVS, 1), seed=0)
+    weights = torch.zeros(2, 1, requires_grad=True)
+    scale = torch.tensor([1.0, 50.0])  # The speed is much smaller than the position.
+    optimizer = torch.optim.Adam([weights], lr=0.1)
+    shares = []
     for update in range(updates):
-        observations, is_driving, log_probs = envs.reset(seed=update * ENVS)[0], np.ones(ENVS, bool), 0
+        observations, _ = envs.reset(seed=update * ENVS)
+        is_driving = np.ones(ENVS, bool)
+        log_probs = 0
         returns = np.zeros(ENVS)
         for step in range(STEPS):
             mean = torch.from_numpy(observations) * scale @ weights
             actions = (mean + STD * noise.sample()).detach()  # in place of torch.randn
             log_probs += torch.distributions.Normal(mean, STD).log_prob(actions)[:, 0] * torch.tensor(is_driving)
             observations, rewards, has_arrived, _, _ = envs.step(actions.clamp(-1, 1).numpy())
-            returns += 0.995**step * rewards * is_driving
+            returns += GAMMA**step * rewards * is_driving
             is_driving &= ~has_arrived
         optimizer.zero_grad()
         (-log_probs * torch.from_numpy(returns - returns.mean())).mean().backward()
@@ -36,4 +44,5 @@ def train(noise_name, updates=8):
 
 if __name__ == "__main__":
     for name in ("white", "pink"):
-        print("{}: {:.0%} of the cars arrive at first, and {:.0%} in the end".format(name, *train(name)))
+        first, last = train(name)
+        print(f"{name}: {first:.0%} of the cars arrive at first, and {last:.0%} in the end")

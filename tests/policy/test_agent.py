@@ -188,3 +188,12 @@ def test_fine_tuning_refuses_another_custom_kernel():
     train(Walk, prior=lambda s, t: 0.9 ** abs(s - t)).save("policy")
     with pytest.raises(InputError, match="prior differs"):
         train(Walk, init="policy", prior=lambda s, t: 0.5 ** abs(s - t))
+
+
+def test_a_state_that_is_not_finite_is_refused_unless_its_episode_begins():
+    agent = train("Pendulum-v1", prior="RBF_1", backend="torch")
+    first, state = agent.predict(np.ones(3))
+    state["history"][0, 0] = np.nan
+    with pytest.raises(InputError, match=r"state\['history'\] holds a value that is not finite"):
+        agent.predict(np.ones(3), state)
+    assert agent.predict(np.ones(3), state, episode_start=True)[0] == first

@@ -109,6 +109,14 @@ def test_a_plain_model_loads_with_smoothing_added_and_a_smooth_one_with_the_prio
             kind.load("smooth", std=std)
 
 
+@BOTH
+@pytest.mark.parametrize("options", [{}, {"prior": "RBF_1"}])
+def test_a_nan_observation_is_refused_as_in_stable_baselines3(kind, options):
+    for model in (make(PLAIN[kind]), make(kind, **options)):
+        with pytest.raises(ValueError, match=r"(?i)nan"):
+            model.predict(np.float32([np.nan, 0, 0]))
+
+
 def test_the_replay_buffer_can_be_sampled_saved_and_loaded_before_training():
     model = make(SmoothSAC, prior="RBF_1", learning_starts=99).learn(8)
     assert model.replay_buffer.sample(3).actions.shape == (3, 1)

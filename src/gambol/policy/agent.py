@@ -129,10 +129,7 @@ class Agent:
         return make_noise(self.noise_factory or spec, (envs, self.policy.actions.outputs), seed)
 
     _policy = property(lambda self: self.policy)
-    _config = property(lambda self: self.config)
     _env_name = property(lambda self: self.env_name)
-    _noise_factory = property(lambda self: self.noise_factory)
-    _new_noise = make_noise
 
     def _running_noise(self, starts: np.ndarray) -> Noise:
         """Return the noise of `predict`, which runs on from call to call."""
@@ -151,8 +148,10 @@ class Agent:
         if not isinstance(state, Mapping) or {name: np.shape(array) for name, array in state.items()} != wanted:
             raise InputError(f"state must be what predict returned for as many observations: {wanted or None}")
         arrays = {name: np.array(array, np.float32) for name, array in state.items()}
-        for array in arrays.values():
+        for name, array in arrays.items():
             array[starts] = 0
+            if not np.isfinite(array).all():
+                raise InputError(f"state[{name!r}] holds a value that is not finite")
         return to_tensors(arrays, self.policy.device)
 
 

@@ -39,7 +39,7 @@ class SmoothPolicy:
         plain: Any = super()
         exploration = self.exploration
         if exploration is None or exploration.is_acting:
-            return plain.predict(observation, state, episode_start, deterministic)
+            return self._plain_predict(observation, state, episode_start, deterministic=deterministic)
         envs = _batch_size(plain.obs_to_tensor(observation)[0])
         stream = exploration.predicting
         stream.fit(envs)
@@ -49,11 +49,16 @@ class SmoothPolicy:
             stream.restart(episode_start_flags(np.squeeze(episode_start), envs))
         with exploration.acting(stream):
             if not exploration.has_prior:
-                return plain.predict(observation, state, episode_start, deterministic)
-            actions, _ = plain.predict(observation, deterministic=deterministic)
+                return self._plain_predict(observation, state, episode_start, deterministic=deterministic)
+            actions, _ = self._plain_predict(observation, state=None, episode_start=None, deterministic=deterministic)
         batch = actions.reshape(envs, *self.action_space.shape)
         exploration.record(stream, plain.scale_action(batch) if plain.squash_output else batch)
         return actions, (stream.history,)
+
+    def _plain_predict(self, observation: Any, state: Any, episode_start: Any, *, deterministic: bool) -> Any:
+        actions, state = super().predict(observation, state, episode_start, deterministic)  # type: ignore[misc]
+        _check_finite(actions)
+        return actions, state
 
     def save(self, path: Any) -> None:
         """Write Stable-Baselines3's file for a policy, with the plain class and gambol's settings beside it."""
@@ -99,9 +104,11 @@ class SmoothActorCritic(SmoothPolicy):
         self._episode_starts = None
         with exploration.acting(stream):
             actions, *rest = plain.forward(*arguments, **keywords)
+            rows = actions.cpu().numpy()
+            _check_finite(rows)
             if exploration.has_prior:
                 self.step_prior_mean = exploration.distribution.prior_mean
-                exploration.record(stream, actions.cpu().numpy())
+                exploration.record(stream, rows)
         return actions, *rest
 
 
@@ -142,7 +149,8 @@ def make_smooth(policy: Any, settings: Settings) -> Exploration:
     else:
         exploration = _replace_distribution(policy, settings)
     if not isinstance(policy, SmoothPolicy):
-        policy.__class__ = _smooth_subclass(type(policy))
+        plain_class: type = type(policy)
+        policy.__class__ = _smooth_subclass(plain_class)
     policy.exploration = exploration
     return exploration
 
@@ -211,6 +219,12 @@ def _smooth_subclass(plain_class: type) -> type:
 
 def _blank_policy(plain_class: type) -> Any:
     return object.__new__(_smooth_subclass(plain_class))
+
+
+def _check_finite(actions: np.ndarray) -> None:
+    """Stop where torch's own distributions would, before a NaN reaches the env or the prior's history."""
+    if not np.isfinite(actions).all():
+        raise InputError("the policy's action is not finite: the observation holds NaN, or training has diverged")
 
 
 def _batch_size(observations: Tensor | dict[str, Tensor]) -> int:
