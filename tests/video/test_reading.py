@@ -144,6 +144,8 @@ def test_a_gif_may_have_bytes_after_its_end_but_may_not_be_cut():
     for extra in (b"", b"\n", b"\0" * 300, b"saved by an editor, really!"):
         path.write_bytes(whole + extra)
         assert read_numbers(read(path)).tolist() == [1, 2, 3]
+    path.write_bytes(whole[:-1] + b"!\xfe\x07the end\0;")  # a comment after the last image
+    assert len(read(path)) == 3
     for length in range(1, len(whole), 7):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"a\.gif"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from gambol.episodes.files import check_file
 from gambol.episodes.source import Limits, Source, StoredEpisode
-from gambol.episodes.video_ends import why_incomplete
+from gambol.episodes.video_ends import count_gif_images, why_incomplete
 from gambol.errors import InputError, import_extra, log
 from gambol.storage import DamagedFileError
 
@@ -270,6 +270,8 @@ def _read_timing(stream: Any, path: Path) -> _Timing:
         longest = max(longest, duration)
         if not packet.is_discard:  # a trimmed phone video keeps frames that it does not show
             shown_at.append(packet.pts)
+    if stream.container.format.name == "gif":
+        shown_at = shown_at[: count_gif_images(path)]
 
     declared_end = (stream.duration or 0) * tick
     slack = max(2.5 / fps, 1.5 * longest)  # headers misstate the length by a frame or two

@@ -1,6 +1,7 @@
 """Checks that a video file is whole, for the containers that FFmpeg reads up to a cut without an error."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,9 +21,15 @@ def why_incomplete(path: Path, container: str) -> str | None:
             missing = _matroska_size(file) - path.stat().st_size
             if missing > 0:
                 return f"its last {missing:,} bytes are missing"
-        if container == "gif" and not _gif_has_trailer(file):
+        if container == "gif" and _GIF_TRAILER not in _gif_blocks(file):
             return "it does not end as a GIF does"
     return None
+
+
+def count_gif_images(path: Path) -> int:
+    """Count the images of a GIF. FFmpeg gives one packet more if a comment follows the last of them."""
+    with path.open("rb") as file:
+        return sum(block == _GIF_IMAGE for block in _gif_blocks(file))
 
 
 def _matroska_size(file: BinaryIO) -> int:
@@ -40,13 +47,14 @@ def _matroska_size(file: BinaryIO) -> int:
     return file.tell()
 
 
-def _gif_has_trailer(file: BinaryIO) -> bool:
-    """Follow the blocks of a GIF to its trailer. Any bytes may come after that."""
+def _gif_blocks(file: BinaryIO) -> Iterator[bytes]:
+    """Yield the first byte of each block of a GIF, up to its trailer or to damage. Any bytes may follow the trailer."""
     file.seek(_GIF_SIGNATURE_AND_SIZE)
     flags = int.from_bytes(file.read(1))
     file.seek(2 + _gif_palette_bytes(flags), os.SEEK_CUR)  # the background colour, the aspect ratio and the palette
     while True:
         block = file.read(1)
+        yield block
         if block == _GIF_EXTENSION:
             file.seek(1, os.SEEK_CUR)  # its label
         elif block == _GIF_IMAGE:
@@ -56,7 +64,7 @@ def _gif_has_trailer(file: BinaryIO) -> bool:
         elif block == b"\0":
             continue  # some writers pad between blocks
         else:
-            return block == _GIF_TRAILER
+            return
         while length := int.from_bytes(file.read(1)):
             file.seek(length, os.SEEK_CUR)
 
