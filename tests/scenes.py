@@ -68,3 +68,34 @@ def numbers_of(drawn):
 def cache_of(numbers=(255, 250, 245, 240), **options):
     (cache := ObjectCache(len(numbers), seed=0, **options)).push(*boxes(list(numbers)))
     return cache
+
+
+def swinging(seed, width, swing, size=(96, 128), frames=24, noise=2.0, banded=False, shadow=False):
+    """A bar `width` pixels wide that swings about its lower end, so that its tip moves `swing` pixels to each side.
+
+    A wide bar with a short swing is a slow arm, which never uncovers the floor behind it. Gives frames and masks.
+    """
+    random, (ys, xs) = np.random.default_rng(seed), np.mgrid[: size[0], : size[1]]
+    floor, colour = mottle(random, size, 12), random.permutation([245, 15, random.choice([15, 245])])
+    length, lean = 0.7 * size[0], random.uniform(-0.3, 0.3)
+
+    def bar(angle, offset=0):
+        x, y = xs - size[1] / 2 - offset, 0.9 * size[0] - ys
+        along, across = x * np.sin(angle) + y * np.cos(angle), x * np.cos(angle) - y * np.sin(angle)
+        depth = np.minimum(width / 2 - np.abs(across), length / 2 - np.abs(along - length / 2))
+        return (depth + 0.5).clip(0, 1)[..., None], across[..., None]
+
+    film, masks = [], []
+    for time in range(frames):
+        angle = lean + swing / length * np.sin(2 * np.pi * time / (frames if swing > width else frames / 2))
+        cover, across = bar(angle)
+        surface = np.where(banded & (np.abs(across) < width / 8), 255 - colour, colour)
+        ground = floor * (1 - 0.45 * shadow * bar(angle, offset=8)[0])
+        film.append(cover * surface + (1 - cover) * ground + random.normal(0, noise, floor.shape))
+        masks.append(cover[..., 0] > 0.5)
+    return np.clip(film, 0, 255).astype(np.uint8), np.array(masks)
+
+
+def best_ious(cache, masks):
+    """Each object's IoU with the true mask that fits it best."""
+    return compare(cache, masks, np.zeros((1, 2)))[0] if len(cache) else np.zeros(0)

@@ -9,26 +9,34 @@ from gambol.errors import InputError
 
 
 def mine(arguments: Namespace) -> Outcome:
+    """Run `gambol objects mine`."""
     given = given_flags(arguments)
-    groups = [group_of(kind, given) for kind in (DataOptions, MineOptions, MiningOptions)]
+    reading = group_of(DataOptions, given)
+    options = group_of(MineOptions, given)
+    mining = group_of(MiningOptions, given)
     if "masks" in given and "threshold" in given:
         raise InputError("--threshold has no effect with --masks")
     with importing():
         from gambol.jobs import objects as job
 
-    found = job.mine(parse_path(arguments.target), groups[0], groups[1], groups[2], arguments.quiet)
-    kept = f"{found['objects']:,} kept ({found['bytes'] / 1e6:.3g} MB)"
-    kept += f"; {found['found']:,} found in {found['frames']:,} frames"
-    return Outcome(found, table({"objects": kept, "out": found["out"], "sheet": found["sheet"]}))
+    result = job.mine(parse_path(arguments.target), reading, options, mining, quiet=arguments.quiet)
+    summary = (
+        f"{result['objects']:,} kept ({result['bytes'] / 1e6:.3g} MB); "
+        f"{result['found']:,} found in {result['frames']:,} frames"
+    )
+    if result["slivers"]:
+        summary += f"; {result['slivers']:,} slivers dropped"
+    return Outcome(result, table({"objects": summary, "out": result["out"], "sheet": result["sheet"]}))
 
 
 def paste(arguments: Namespace) -> Outcome:
+    """Run `gambol objects paste`."""
     given = given_flags(arguments)
-    reading, options = group_of(DataOptions, given), group_of(PasteOptions, given)
+    reading = group_of(DataOptions, given)
+    options = group_of(PasteOptions, given)
     with importing():
         from gambol.jobs import objects as job
 
-    found = job.paste(parse_path(arguments.target), reading, options, arguments.quiet)
-    return Outcome(
-        found, table({"episodes": f"{found['episodes']:,}", "frames": f"{found['frames']:,}", "out": found["out"]})
-    )
+    result = job.paste(parse_path(arguments.target), reading, options, quiet=arguments.quiet)
+    rows = {"episodes": f"{result['episodes']:,}", "frames": f"{result['frames']:,}", "out": result["out"]}
+    return Outcome(result, table(rows))

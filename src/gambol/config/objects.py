@@ -10,26 +10,28 @@ from gambol.config.values import optional, real, switch, whole
 from gambol.errors import InputError
 
 ONLINE = "online"
-MAX_CAPACITY, MAX_COUNT = 100_000, 64
+DEFAULT_CAPACITY = 500
+MAX_CAPACITY = 100_000
+MAX_COUNT = 64  # objects on one frame
+_MAX_SEED = 2**63 - 1
 
 
 def source(value: Any) -> str:
-    """A file of objects, or "online"."""
-    return (
-        ONLINE
-        if str(value).strip().lower() == ONLINE
-        else value
-        if value == values.CUSTOM
-        else values.absolute_path(value)
-    )
+    """Parse where objects come from: a file, "online", or the marker of a cache that was given in Python."""
+    if str(value).strip().lower() == ONLINE:
+        return ONLINE
+    if value == values.CUSTOM:
+        return values.CUSTOM
+    return values.absolute_path(value)
 
 
 def cache_or_path(value: Any) -> Any:
+    """Parse an `ObjectCache`, which is passed through, or the path of one."""
     return value if is_cache(value) else values.path(value)
 
 
 def is_cache(value: Any) -> bool:
-    """Options are read without torch, which the class needs."""
+    """Recognise an `ObjectCache` by its methods. Options are read without torch, which importing the class needs."""
     return hasattr(value, "push") and hasattr(value, "sample")
 
 
@@ -50,8 +52,8 @@ class MineOptions:
     add: bool = option(False, switch, "add to the objects that the file already holds")
     sheet: str | None = option(None, values.path, "the contact sheet, a .png or .jpg; beside the file if unset")
     masks: str | None = option(None, values.text, "labels for each frame: other data, or an array's name in this data")
-    capacity: int | None = option(None, whole(1, MAX_CAPACITY), "objects to keep; 500 if unset")
-    seed: int = option(0, whole(0, 2**63 - 1), "seed of the choice of objects to keep")
+    capacity: int | None = option(None, whole(1, MAX_CAPACITY), f"objects to keep; {DEFAULT_CAPACITY} if unset")
+    seed: int = option(0, whole(0, _MAX_SEED), "seed of the choice of objects to keep")
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class PasteOptions:
     count: int = option(3, whole(1, MAX_COUNT), "objects on each episode")
     recolor: bool = option(False, switch, "give the objects other colours")
     save_masks: bool = option(False, switch, "store what the objects cover in the npz, as `objects`")
-    seed: int = option(0, whole(0, 2**63 - 1), "seed of the objects and their paths")
+    seed: int = option(0, whole(0, _MAX_SEED), "seed of the objects and their paths")
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,10 @@ class ObjectOptions:
     """Moving objects to train against"""
 
     objects: str | None = option(
-        None, optional(source), "a file of objects, or online to mine the run's own frames", "cnn"
+        None, optional(source), "a file of objects, or online to mine the run's own frames", needs="cnn"
     )
-    object_count: int = option(3, whole(1, MAX_COUNT), "objects on each pasted frame", "objects")
-    recolor: bool = option(False, switch, "give the objects other colours, as online always does", "objects")
+    object_count: int = option(3, whole(1, MAX_COUNT), "objects on each pasted frame", needs="objects")
+    recolor: bool = option(False, switch, "give the objects other colours, as online always does", needs="objects")
 
 
 @dataclass(frozen=True)
@@ -88,5 +90,6 @@ class DistractorOptions:
 
     @staticmethod
     def check(given: Mapping[str, Any]) -> None:
+        """Refuse a count without any distractors."""
         if given.get("distractor_count") is not None and given.get("distractors") is None:
             raise InputError("distractor_count has no effect without distractors")

@@ -47,7 +47,7 @@ class Distractors:
         """For `rows` frames of `size`, or for crops of them that are `within`. The cache must be ready."""
         area, side = within or size, min(size)
         count = rows * max(1, round(self.count * math.prod(area) / math.prod(size)))
-        sprites, motions, mirrored = self.cache._pick(count, random, True)
+        sprites, motions, mirrored = self.cache.sample_sprites(count, random, augment=True)
         fitted = [self._fit(sprite, size) for sprite in sprites]
         facts, draws = np.array([each.facts for each in fitted]), random.random((count, 3))
         lengths = facts[:, 0] * facts[:, 1]
