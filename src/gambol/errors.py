@@ -20,10 +20,10 @@ ERROR = "error: "  # and how it starts an error
 
 _MAX_NAME_LENGTH = 200
 _MAX_LISTED_CHOICES = 12
-# Torch and OpenCV report a failed allocation in words, and not as a MemoryError.
+# Torch, OpenCV and safetensors report a failed allocation in words, and not as a MemoryError.
 _FAILED_ALLOCATION = re.compile(
     r"DefaultCPUAllocator|std::bad_alloc|Cannot allocate memory|Insufficient memory|_ALLOC_FAILED"
-    r"|(CUDA|HIP|MPS backend|XPU)( error:)? out of memory"
+    r"|(CUDA|HIP|MPS backend|XPU)( error:)? out of memory|^PyObject pointer is null"
 )
 _REQUESTED_SIZE = re.compile(r"allocate:? ([\d.]+) ?(bytes|[KMGTPE]i?B)")
 
@@ -60,7 +60,7 @@ def failed_allocation(error: BaseException) -> BaseException | None:
     """The error itself, or the one that caused it, if that says that memory ran out."""
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
         return error
-    if isinstance(error, Exception) and not isinstance(error, GambolError) and _FAILED_ALLOCATION.search(str(error)):
+    if not isinstance(error, GambolError) and _FAILED_ALLOCATION.search(str(error)):
         return error
     return None if error.__cause__ is None else failed_allocation(error.__cause__)
 
@@ -75,7 +75,7 @@ def explain_out_of_memory(advice: str) -> Iterator[None]:
         yield
     except (OutOfMemoryError, EnvError):
         raise
-    except Exception as error:
+    except BaseException as error:  # a panic in a library that is written in Rust is no Exception
         failure = failed_allocation(error)
         if failure is None:
             raise

@@ -126,7 +126,7 @@ def encode_tree(tree: Tree) -> bytes:
 
     def lift_arrays(node: Any, name: str) -> Any:
         if isinstance(node, np.ndarray):
-            arrays[name] = np.array(node, order="C")
+            arrays[name] = np.asarray(node, order="C")
             return {_ARRAY: name}
         if isinstance(node, Mapping):
             return {key: lift_arrays(value, f"{name}/{key}" if name else key) for key, value in node.items()}
@@ -135,6 +135,8 @@ def encode_tree(tree: Tree) -> bytes:
         return node.item() if isinstance(node, np.generic) else node
 
     document = json.dumps(lift_arrays(tree, ""))
+    # safetensors builds the file and then copies it, and aborts if memory runs out. Asking first gives a MemoryError.
+    np.empty(2 * sum(array.nbytes for array in arrays.values()), np.uint8)
     return safetensors.numpy.save(arrays, metadata={"gambol": document, "sha256": digest(arrays, document)})
 
 

@@ -36,7 +36,7 @@ def test_lpips_equals_the_official_figures(name, tmp_path):
 
 
 def test_vgg_asks_the_hub_for_timms_weights_and_never_falls_back(tmp_path, monkeypatch):
-    def download(repository, file):
+    def download(repository, file, **_):
         if (repository, file) != ("timm/vgg16.tv_in1k", "model.safetensors"):
             raise ConnectionError("no such model")
         return write_backbone("lpips-vgg", tmp_path) / file

@@ -101,3 +101,10 @@ def test_options_that_an_algorithm_does_not_take_make_no_difference(copy, run):
         {"algo": "from-elsewhere", "own_option": 1},
         {"algo": "from-elsewhere", "own_option": 2},
     ]
+
+
+def test_only_an_earlier_comparison_is_replaced(copy, run):
+    Path("comparison.html").write_text("mine")
+    assert "gambol did not write it" in run("report", "original")[1]
+    assert Path("comparison.html").read_text() == "mine"
+    assert [run("report", "original", "--out", "other.html")[0] for _ in range(2)] == [0, 0]

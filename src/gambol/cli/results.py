@@ -14,7 +14,7 @@ def report(arguments: Namespace) -> Outcome:
     names = (arguments.target, *arguments.more)
     options = ReportOptions(
         paths=tuple(Path(parse_value(values.path, name, "a run's folder")) for name in names),
-        out=None if arguments.out is None else Path(parse_value(values.output_path, arguments.out, "--out")),
+        out=Path(parse_value(values.output_path, arguments.out, "--out")),
     )
     with importing():
         from gambol.jobs import report as job
@@ -22,7 +22,7 @@ def report(arguments: Namespace) -> Outcome:
     sections = job.report(options)
     groups = [group for section in sections for group in section.to_json()]
     tables = [f"{section.title}\n{columns(section.table())}" for section in sections]
-    return Outcome({"out": str(options.page), "groups": groups}, "\n\n".join([*tables, f"report  {options.page}"]))
+    return Outcome({"out": str(options.out), "groups": groups}, "\n\n".join([*tables, f"report  {options.out}"]))
 
 
 def export(arguments: Namespace) -> Outcome:

@@ -17,7 +17,6 @@ from gambol.errors import unknown_name
 
 Parser = Callable[[Any], Any]
 
-HUB = hub.PREFIX
 CUSTOM = "CUSTOM"  # stands in a stored config for a Python object, which cannot be stored
 TRUTH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 NONE_WORDS = ("none", "null")

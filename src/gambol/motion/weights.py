@@ -7,8 +7,8 @@ import safetensors
 import torch
 from torch import Tensor
 
+from gambol import hub
 from gambol.config import values
-from gambol.config.values import HUB
 from gambol.errors import GambolError, InputError
 from gambol.motion.backbones import Backbone
 
@@ -17,10 +17,11 @@ _CONVERT = "Convert torchvision's with safetensors.torch.save_file(model.state_d
 
 
 def load_weights(name: str, backbone: Backbone, source: str | os.PathLike[str] | None) -> dict[str, Tensor]:
+    """Read the tensors that `backbone` needs from `source`, or else from the backbone's own repository."""
     if source is None and backbone.repository is None:
-        raise InputError(f"{name} needs --weights: a folder, a .safetensors file or {HUB}OWNER/NAME. {_CONVERT}")
-    place = f"{HUB}{backbone.repository}" if source is None else os.fspath(source)
-    path = _download(name, place.removeprefix(HUB)) if values.is_on_hub(place) else _find(Path(values.path(place)))
+        raise InputError(f"{name} needs --weights: a folder, a .safetensors file or {hub.PREFIX}OWNER/NAME. {_CONVERT}")
+    place = f"{hub.PREFIX}{backbone.repository}" if source is None else os.fspath(source)
+    path = _download(name, place) if hub.is_address(place) else _find(Path(values.path(place)))
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             stored = set(file.keys())
@@ -33,28 +34,33 @@ def load_weights(name: str, backbone: Backbone, source: str | os.PathLike[str] |
         raise InputError(
             f"{path} is no safetensors file ({error}), and gambol unpickles nothing. {_CONVERT}"
         ) from error
-    return {key: x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for key, x in weights.items()}
+    return {key: _channels_last(tensor) for key, tensor in weights.items()}
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    """Lay out a convolution's kernel (out, in, height, width) with its channels last, and leave other tensors."""
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
 def _find(path: Path) -> Path:
+    """The file that a local path means: itself, or the one file of weights in that folder."""
+    if not path.exists():
+        raise InputError(f"found no weights at {path}; for the hub, write {hub.PREFIX}OWNER/NAME")
     if not path.is_dir():
-        if not path.exists():
-            raise InputError(f"found no weights at {path}; for the hub, write {HUB}OWNER/NAME")
         return path
-    found = [path / _FILE] if (path / _FILE).exists() else sorted(path.glob("[!.]*.safetensors"))
-    if len(found) != 1:
-        raise InputError(f"{path} holds {len(found)} .safetensors files; name one. " + _CONVERT * (not found))
+    if (path / _FILE).exists():
+        return path / _FILE
+    found = sorted(path.glob("[!.]*.safetensors"))
+    if not found:
+        raise InputError(f"{path} holds 0 .safetensors files; name one. {_CONVERT}")
+    if len(found) > 1:
+        raise InputError(f"{path} holds {len(found)} .safetensors files; name one.")
     return found[0]
 
 
-def _download(name: str, repository: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
+def _download(name: str, address: str) -> Path:
     try:
-        return Path(hf_hub_download(repository, _FILE))
-    except Exception as error:  # the hub's own, and those of its HTTP client
-        cause = str(error).strip().partition("\n")[0]
-        raise GambolError(
-            f"cannot fetch the weights of {name} from {HUB}{repository}: {cause}\n"
-            "Give a folder that holds them with --weights, or choose another distance."
-        ) from error
+        return hub.download_weights(address, [_FILE])
+    except GambolError as error:
+        advice = f"Give a folder that holds the weights of {name} with --weights, or choose another distance."
+        raise type(error)(f"{error}\n{advice}") from error.__cause__

@@ -20,7 +20,7 @@ class SweepDisplay:
         self._quiet = quiet
         self._ended = 0
         if not quiet:
-            print_status(f"sweep    {runs} runs in {path}, {jobs} at a time")
+            print_status(f"sweep    {runs} {'run' if runs == 1 else 'runs'} in {path}, {jobs} at a time")
 
     def show_result(self, name: str, result: Mapping[str, Any]) -> None:
         self._ended += 1

@@ -109,7 +109,7 @@ class RunFolder:
         return os.path.exists(self.latest) or os.path.exists(self.previous)
 
     def resume_command(self, *flags: str) -> str:
-        return shlex.join(["gambol", "resume", str(self.path), *flags])
+        return shlex.join(["gambol", "resume", self.path.as_posix(), *flags])
 
     def check_unused(self) -> None:
         """Refuse a folder in which a new run would overwrite something."""
@@ -142,7 +142,7 @@ class RunFolder:
             self.write_config(header)
             try:
                 yield
-            except Exception as error:
+            except BaseException as error:
                 if self._saved_step == 0 and (isinstance(error, InputError) or failed_allocation(error)):
                     self._remove_run(keep=names_before, folders=new_folders)
                 raise
