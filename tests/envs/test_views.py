@@ -73,15 +73,17 @@ def test_mujoco_envs_in_one_process_each_draw_their_own_frames(env):
     [
         ("MiniGrid-DoorKey-5x5-v0", {}),
         ("MiniGrid-KeyCorridorS3R3-v0", {}),
-        ("MiniGrid-MultiRoom-N4-S5-v1", {"agent_view_size": 9}),
+        ("MiniGrid-MultiRoom-N4-S5", {"agent_view_size": 9}),
         ("MiniGrid-Dynamic-Obstacles-8x8-v0", {}),
         ("MiniGrid-LavaCrossingS9N2-v0", {"agent_view_size": 3}),
         ("MiniGrid-FourRooms-v0", {}),
-        ("BabyAI-PutNextS5N2Carrying-v1", {}),
+        ("BabyAI-PutNextS5N2Carrying", {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*latest versioned environment")
 def test_minigrids_steps_are_its_own(name, kwargs):
-    envs = make(name, kwargs), gymnasium.make(name, **kwargs)
+    theirs = gymnasium.make(f"minigrid:{name}", **kwargs)  # An id without a version means the newest one.
+    envs = make(theirs.spec.id, kwargs), theirs
     results = [env.reset(seed=0)[:1] for env in envs]
     for action in np.random.default_rng(0).choice(6, 600, p=[0.15, 0.15, 0.35, 0.1, 0.05, 0.2]):
         np.testing.assert_equal(*results)
