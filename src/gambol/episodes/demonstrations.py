@@ -1,8 +1,9 @@
 """A data set's steps, in the spaces of an env that is to imitate them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,30 +20,62 @@ MAX_BYTES = 4 * 2**30
 Shapes = Mapping[str, tuple[int, ...]]  # of one row, by the name that gambol and Minari store it under
 
 
+class Demonstration(NamedTuple):
+    """One episode of N steps, as a policy would have met it."""
+
+    observations: Observations  # N + 1 rows
+    actions: np.ndarray  # N of a policy's rows
+    rewards: np.ndarray | None  # float32 (N,)
+    terminated: bool  # whether the last step ended the episode, and was not just the last to be recorded
+
+
+def read_episodes(path: Path, observations: ObservationLayout, actions: ActionLayout) -> Iterator[Demonstration]:
+    """Yield each episode that has a step, with its rewards and its end."""
+    data = _open(path, observations)
+    for episode, length in _with_steps(data):
+        seen = _observations(data, episode, length, observations)
+        rows = _action_rows(data, episode, length, actions)
+        steps = data.reader.alignment.steps(episode, length)
+        terminated = steps.terminated is not None and bool(steps.terminated[-1])
+        yield Demonstration(seen, rows, steps.rewards, terminated)
+
+
 def read_demonstrations(
     path: Path, observations: ObservationLayout, actions: ActionLayout | None
 ) -> tuple[Observations, np.ndarray | None]:
-    """Read each step's observation, and if `actions` is given, its action as a policy's row."""
+    """Read the observation before each step, and if `actions` is given, the step's action as a policy's row."""
+    data = _open(path, observations)
+    episodes = _with_steps(data)
+    seen = join_observations([_observations(data, episode, length - 1, observations) for episode, length in episodes])
+    if actions is None:
+        return seen, None
+    if not data.source.actions:
+        raise InputError(f"the actions of {path} are missing. Without actions, set use_actions=false")
+    return seen, np.concatenate([_action_rows(data, episode, length, actions) for episode, length in episodes])
+
+
+def _open(path: Path, observations: ObservationLayout) -> Episodes:
+    """Open data that has a step, and whose observations fit into memory."""
     source = open_source(path, DataOptions())
     data = Episodes(path, source, DataOptions(camera=() if source.states else tuple(source.cameras[:1])))
     steps = sum(data.lengths) - len(data)
     size = steps * sum(math.prod(field.shape) * field.dtype.itemsize for field in observations.fields)
     if not steps or size > MAX_BYTES:
         raise InputError(f"{path} holds {steps:,} steps ({size / 2**30:.1f} GB); demonstrations need 1 step to 4 GB")
-
-    episodes = [(episode, length) for episode, length in data.stored if length > 1]
-    seen = join_observations([_observations(data, episode, length, observations) for episode, length in episodes])
-    if actions is None:
-        return seen, None
-    return seen, np.concatenate([_action_rows(data, episode, length, actions) for episode, length in episodes])
+    return data
 
 
-def _observations(data: Episodes, episode: StoredEpisode, length: int, layout: ObservationLayout) -> Observations:
+def _with_steps(data: Episodes) -> list[tuple[StoredEpisode, int]]:
+    return [(episode, length) for episode, length in data.stored if length > 1]
+
+
+def _observations(data: Episodes, episode: StoredEpisode, count: int, layout: ObservationLayout) -> Observations:
+    """Read an episode's first `count` observations."""
     shapes = {stored_name(OBSERVATION, field.path): field.shape for field in layout.fields}
     arrays = _arrays(data, episode, shapes, data.source.states, kind="observations")
-    named = {field.name: array[: length - 1] for field, array in zip(layout.fields, arrays, strict=True)}
+    named = {field.name: array[:count] for field, array in zip(layout.fields, arrays, strict=True)}
     try:
-        return layout.from_batch(layout.nest(named), length - 1)
+        return layout.from_batch(layout.nest(named), count)
     except BadObservationError as error:
         raise InputError(f"{episode.path}: {error}") from None
 
@@ -78,5 +111,4 @@ def _arrays(
             tables = [data.reader.alignment.table(episode, name) for name in vectors]
             return [np.hstack(tables).reshape(-1, *shape)]
     stored = {name: column.shape for name, column in columns.items() if name in vectors or name in shapes}
-    hint = ". Without actions, set use_actions=false" if kind == "actions" and not stored else ""
-    raise InputError(f"the env's {kind} are {shapes}, and those of {data.path} are {stored or 'missing'}{hint}")
+    raise InputError(f"the env's {kind} are {shapes}, and those of {data.path} are {stored or 'missing'}")
