@@ -19,35 +19,44 @@ from harness import save
 
 from gambol.episodes import open_episodes
 
-LENGTH, SIDE = 8, 64
+LENGTH = 8
+SIDE = 64
+BATCH_SIZE = 32
+BATCHES = 200
+SEEKS = 50
 BUILD_AND_SAMPLE = f"""
 import sys, numpy
 from gambol.episodes import open_episodes
-clips, generator = open_episodes(sys.argv[1], size={SIDE}).clips({LENGTH}, quiet=True), numpy.random.default_rng(0)
+clips = open_episodes(sys.argv[1], size={SIDE}).clips({LENGTH}, quiet=True)
+generator = numpy.random.default_rng(0)
 for _ in range(500):
-    clips.sample(32, generator)
+    clips.sample({BATCH_SIZE}, generator)
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])  # getrusage would count the parent's peak
 """
 
 
 def frames_per_second(video: Path) -> dict[str, int]:
-    clips, generator = open_episodes(video, size=SIDE).clips(LENGTH, quiet=True), np.random.default_rng(0)
+    """Time random clips from the cache, and the same from seeking in the video."""
+    clips = open_episodes(video, size=SIDE).clips(LENGTH, quiet=True)
+    generator = np.random.default_rng(0)
     start = time.perf_counter()
-    for _ in range(200):
-        clips.sample(32, generator)
-    cached = 200 * 32 * LENGTH / (time.perf_counter() - start)
+    for _ in range(BATCHES):
+        clips.sample(BATCH_SIZE, generator)
+    cached = BATCHES * BATCH_SIZE * LENGTH / (time.perf_counter() - start)
     with av.open(video) as container:  # kept open, and resized by FFmpeg, to be fair to it
-        stream, start = container.streams.video[0], time.perf_counter()
-        for first in generator.integers(len(clips), size=50).tolist():
+        stream = container.streams.video[0]
+        start = time.perf_counter()
+        for first in generator.integers(len(clips), size=SEEKS).tolist():
             seconds = first / stream.average_rate
             container.seek(int(seconds / stream.time_base), stream=stream)
             wanted = (frame for frame in container.decode(stream) if frame.time > seconds - 0.5 / stream.average_rate)
             np.stack([frame.to_ndarray(width=SIDE, height=SIDE, format="rgb24") for frame in islice(wanted, LENGTH)])
-    seeking = 50 * LENGTH / (time.perf_counter() - start)
+    seeking = SEEKS * LENGTH / (time.perf_counter() - start)
     return {"cache": round(cached), "seeking": round(seeking), "ratio": round(cached / seeking)}
 
 
 def peak_megabytes(video: Path, copies: int) -> int:
+    """Measure a process that caches and samples a folder of this many copies of the video."""
     with tempfile.TemporaryDirectory() as folder:
         for number in range(copies):
             shutil.copy(video, Path(folder, f"{number}{video.suffix}"))

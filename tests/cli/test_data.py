@@ -34,6 +34,13 @@ def test_inspect_draws_a_sheet_and_checks_every_file(run):
     assert (status, "episode 11.npz is truncated or damaged" in error) == (2, True)
 
 
+def test_a_sheet_replaces_an_earlier_sheet_but_no_other_picture(run):
+    write_npz(Path("data"))
+    Image.new("RGB", (4, 4)).save("mine.png")
+    assert [run("inspect", "data", "--sheet", name)[0] for name in ("sheet.png", "sheet.png", "mine.png")] == [0, 0, 2]
+    assert Image.open("mine.png").size == (4, 4)
+
+
 def test_score_equals_the_reward_however_the_video_is_cut_into_windows(run, monkeypatch):
     rng = np.random.default_rng(0)
     truth = np.stack([np.roll(frames_of(1)[0], 3 * t, axis=1) for t in range(9)])

@@ -124,7 +124,7 @@ def _find_pieces(file: NpzFile, rows: int, length: int) -> list[_Piece]:
     markers = {}
     for name, header in file.headers(MARKERS).items():
         if header.shape and header.dtype.kind in NUMBER_KINDS and header.shape[1:] in ((), (1,)):
-            markers[name] = file.array(name).ravel()
+            markers[name] = np.nan_to_num(file.array(name).ravel())  # NaN is padding
     starts = _stated_starts(file.path, markers, rows)
     unsure = set()
     if starts is None:

@@ -128,8 +128,11 @@ class LeRobotEpisode(StoredEpisode):
     @property
     def length(self) -> int:
         """The rows for which every video has a frame. Reading on would run into the next episode's frames."""
-        bounded = [segment for segment in self._listed.segments.values() if segment.stop is not None]
-        video_frames = [round((segment.stop - segment.start) * self._dataset.fps) for segment in bounded]
+        video_frames = [
+            round((segment.stop - segment.start) * self._dataset.fps)
+            for segment in self._listed.segments.values()
+            if segment.stop is not None
+        ]
         return max(0, min([self.table_rows, *video_frames]))
 
     def files(self, names: Sequence[str]) -> list[Path]:

@@ -11,10 +11,12 @@
 "From" and "to" are explained in `alignment.py`, which also judges the actions' padding.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from gambol.episodes.alignment import is_padding
 from gambol.episodes.boundaries import MARKERS, split_files
@@ -31,6 +33,7 @@ from gambol.episodes.source import (
     Convention,
     Limits,
     Source,
+    StoredEpisode,
     first_of,
     parts_of,
 )
@@ -84,9 +87,10 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
 
     _find_vectors(source)
     per_frame = [*source.cameras, *source.states]
-    if description is None and per_frame and columns.keys() & MARKERS:
-        source.episodes = split_files(files, per_frame[0])
-    source.convention = _convention(source)
+    if description is None and per_frame:
+        if columns.keys() & MARKERS:
+            source.episodes = split_files(files, per_frame[0])
+        source.convention = _convention(source, per_frame[0])
     return source
 
 
@@ -123,14 +127,21 @@ def _find_vectors(source: Source) -> None:
         source.discounts = first_of(["discount"], vectors)
 
 
-def _convention(source: Source) -> Convention:
+def _convention(source: Source, frames_name: str) -> Convention:
     """Dreamer and RLDS share their flags, which describe the frame of their own row. They differ in the reward."""
     if not source.columns.keys() & _DREAMER_FLAGS:
         return Convention()
     ends = TO if source.terminations in (None, "is_terminal") else None
     if source.rewards is None:
         return Convention(ends=ends)
-    examples = [episode for episode in source.episodes if episode.starts_at_reset][:_EPISODES_TO_JUDGE]
-    first_rewards = [row for episode in examples for row in islice(episode.rows(source.rewards), 1)]
-    pays_on_arrival = all(is_padding(row) for row in first_rewards)
+    first_rewards = islice(_first_rewards(source.episodes, source.rewards, frames_name), _EPISODES_TO_JUDGE)
+    pays_on_arrival = all(is_padding(reward) for reward in first_rewards)
     return Convention(rewards=TO if pays_on_arrival else FROM, ends=ends)
+
+
+def _first_rewards(episodes: Sequence[StoredEpisode], name: str, frames_name: str) -> Iterator[np.ndarray]:
+    """Yield the reward in the row of each reset. An episode with a row fewer than frames has no such row."""
+    for episode in episodes:
+        rewards, frames = episode.counts([name, frames_name])
+        if episode.starts_at_reset and rewards == frames:
+            yield from islice(episode.rows(name), 1)

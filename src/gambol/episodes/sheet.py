@@ -1,6 +1,5 @@
 """A contact sheet: frames from across a data set, each with its episode and number."""
 
-import io
 import math
 from itertools import islice
 from pathlib import Path
@@ -11,13 +10,13 @@ from PIL import Image, ImageDraw
 from gambol.config.data import Size
 from gambol.episodes.dataset import Episodes
 from gambol.errors import InputError
-from gambol.frames import resize
+from gambol.frames import encode_picture, resize
 from gambol.storage import write_atomically
 
 Tile = tuple[str, np.ndarray]  # a label and a frame
 
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-_JPEG_QUALITY = 90
+SUBJECT = "a contact sheet"  # written into the file, so that only an earlier sheet is ever replaced
+_SUFFIXES = (".png", ".jpg", ".jpeg")
 _ROWS = 6
 _COLUMNS = 8
 _TILE_SIDE = 160  # this and the sizes below are in pixels
@@ -31,8 +30,8 @@ _TEXT_COLOUR = "#e5e7eb"
 
 def check_sheet_name(path: Path, data: Path) -> None:
     """Refuse a name that is no image's, or that lies within the data."""
-    if path.suffix.lower() not in _FORMATS or path.is_dir():
-        raise InputError(f"{path}: a sheet's name ends in {', '.join(_FORMATS)}")
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+        raise InputError(f"{path}: a sheet's name ends in {', '.join(_SUFFIXES)}")
     if path.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{path} lies within the data, where it could be taken for a frame; draw it elsewhere")
 
@@ -54,13 +53,7 @@ def draw_sheet(data: Episodes, path: Path) -> None:
             top = _GAP + row * cell_height
             ImageDraw.Draw(sheet).text((left, top), label, fill=_TEXT_COLOUR, font_size=_FONT_SIZE)
             sheet.paste(Image.fromarray(frame), (left, top + _LABEL_HEIGHT))
-    save_sheet(sheet, path)
-
-
-def save_sheet(sheet: Image.Image, path: Path) -> None:
-    content = io.BytesIO()
-    sheet.save(content, _FORMATS[path.suffix.lower()], quality=_JPEG_QUALITY)
-    write_atomically(path, content.getvalue())
+    write_atomically(path, encode_picture(sheet, path.suffix, SUBJECT))
 
 
 def _rows_of_tiles(data: Episodes, size: Size) -> list[list[Tile]]:

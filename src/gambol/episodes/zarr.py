@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gambol.episodes.boundaries import check_episode_ends
-from gambol.episodes.pixels import colour_first, is_picture
+from gambol.episodes.pixels import colour_first, frame_axes, is_picture
 from gambol.episodes.source import FROM, Convention, Limits, Source, StoredEpisode, first_of
 from gambol.episodes.zarr_store import Store, ZarrArray
 from gambol.errors import InputError, log
@@ -102,14 +102,14 @@ def _open_store(path: Path, limits: Limits) -> tuple[dict[str, ZarrArray], list[
         )
     found = [ZarrArray(store, key, limits) for key in store.arrays_in(f"{root}data")]
     arrays = {array.name: array for array in found if array.column is not None}
-    others = [array.name for array in found if array.name not in arrays]
+    others = [array for array in found if array.name not in arrays]
+    for array in others:
+        if array.name in _ACTION_NAMES or frame_axes(array.shape[1:]) is not None:
+            raise _no_numbers(array)
     if others:
-        message = f"{', '.join(others)} in {path} are not arrays of numbers, and gambol unpickles nothing"
-        if not arrays or set(others) & set(_ACTION_NAMES):
-            raise InputError(message)
-        log.warning(f"Leaving out what cannot be read: {message}.")
+        log.warning(f"{path}: leaving out {', '.join(array.name for array in others)}, for holding no rows of numbers.")
     if not arrays:
-        raise InputError(f"{path} has no arrays in data/")
+        raise InputError(f"{path} has no arrays of numbers in data/")
 
     rows = max(array.shape[0] for array in arrays.values())
     ends = _read_episode_ends(store, root, limits)
@@ -123,6 +123,10 @@ def _read_episode_ends(store: Store, root: str, limits: Limits) -> np.ndarray:
     keys = [key for key in store.arrays_in(f"{root}meta") if key.startswith(f"{root}{_EPISODE_ENDS}/")]
     array = ZarrArray(store, keys[0], limits)
     if array.column is None:
-        raise InputError(f"{array.path} is not an array of numbers, and gambol unpickles nothing")
+        raise _no_numbers(array)
     array.check(array.shape[0])
     return np.array(list(array.rows(0, array.shape[0])), array.column.dtype)
+
+
+def _no_numbers(array: ZarrArray) -> InputError:
+    return InputError(f"{array.path} is not an array of numbers, and gambol unpickles nothing")

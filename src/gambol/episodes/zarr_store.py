@@ -18,7 +18,7 @@ from gambol.episodes.files import check_file, file_stamp, reading, reading_metad
 from gambol.episodes.pixels import frame_axes, is_picture
 from gambol.episodes.source import NUMBER_KINDS, Column, Limits
 from gambol.errors import InputError, import_extra, log
-from gambol.storage import MAX_JSON_BYTES
+from gambol.storage import MAX_JSON_BYTES, read_json
 
 ARRAY_FILES = {".zarray": 2, "zarr.json": 3}  # the metadata's name, by zarr's format version
 _BLOCK_BYTES = 2**23
@@ -66,8 +66,7 @@ class Store:
     def read_json(self, key: str) -> Any:
         if self._zipped is None:
             check_file(self.path / key)
-            with (self.path / key).open("rb") as file:
-                return json.loads(file.read(MAX_JSON_BYTES))
+            return read_json(self.path / key)
         with zipfile.ZipFile(self.path) as archive, archive.open(key) as member:
             return json.loads(member.read(MAX_JSON_BYTES))
 

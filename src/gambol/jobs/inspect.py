@@ -6,7 +6,8 @@ from typing import Any
 from gambol.config.data import DataOptions, InspectOptions
 from gambol.episodes import Episodes
 from gambol.episodes.formats import open_source
-from gambol.episodes.sheet import check_sheet_name, draw_sheet
+from gambol.episodes.sheet import SUBJECT, check_sheet_name, draw_sheet
+from gambol.frames import check_replaceable
 from gambol.progress import progress
 
 
@@ -15,6 +16,7 @@ def inspect(path: Path, reading: DataOptions, options: InspectOptions, *, quiet:
     sheet = None if options.sheet is None else Path(options.sheet)
     if sheet is not None:
         check_sheet_name(sheet, path)
+        check_replaceable(sheet, SUBJECT)
     source = open_source(path, reading)
     data = Episodes(path, source, reading)
     data.vectors(0)  # gives the notices of what has to be assumed
