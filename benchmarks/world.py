@@ -21,9 +21,13 @@ import torch
 from harness import EVALUATION_SEED, QUIET, SHARED
 
 import gambol
+from gambol.config.world_resolve import resolve_evaluation
 from gambol.episodes import open_episodes
-from gambol.jobs.world import loop
-from gambol.world.rollout import imagine
+from gambol.world import training
+from gambol.world.data import clips_to_evaluate, open_for_model
+from gambol.world.evaluation import WorldEvaluator
+from gambol.world.imagination import imagine
+from gambol.world.model import describe_source
 from gambol.world.sampling import Sampler
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
@@ -90,14 +94,11 @@ def evaluated(world, name, **options):
 
 def sampled(world, name, temperatures=(0, 1)):
     """Only the model's own rows, which takes a third of the time."""
-    from gambol.config.world import JudgeOptions
-    from gambol.jobs.world.data import clips_to_evaluate, open_like
-    from gambol.world.judge import Judge
-
-    opened = open_like(data(name, True), {}, world._network.layout, world._origin, world.horizon, quiet=True)
-    judge = Judge(world._network, clips_to_evaluate(opened, world._origin), JudgeOptions(clips=400))
-    rows = [judge.sampling(str(at), Sampler(at, None, torch.Generator().manual_seed(0))) for at in temperatures]
-    return {at: {key: float(f"{row[key]:.4g}") for key in FIGURES} for at, row in judge.measure(rows).items()}
+    config = resolve_evaluation(data(name, for_evaluation=True), {"clips": 400}, describe_source(world))
+    opened = open_for_model(config.data, world.network.layout, horizon=world.horizon, quiet=True)
+    evaluator = WorldEvaluator(world.network, clips_to_evaluate(opened, world.provenance), config.metrics)
+    rows = [evaluator.sampling(str(at), Sampler.seeded(0, temperature=at)) for at in temperatures]
+    return {at: {key: float(f"{row[key]:.4g}") for key in FIGURES} for at, row in evaluator.measure(rows).items()}
 
 
 def train(name, minutes=None):
@@ -220,10 +221,11 @@ def speed():
     }
     sequential = gambol.train_world(data("pusht", True), order="sequential", steps=2, clips=2, **ONE_THREAD)
     few = open_episodes(data("pusht", True), state="none").clips(7, quiet=True).take([0, 100])
-    runs["2 groups of 16"] = lambda: imagine(n := world._network, n.past_of(few), n.actions_of(few), Sampler(1), 16)
+    given = world.network, world.network.context_of(few), world.network.actions_of(few)
+    runs["2 groups of 16"] = lambda: imagine(*given, Sampler(temperature=1), copies=16)
     for order, model in (("parallel", world), ("sequential", sequential)):
         for is_cached in (True, False):
-            runs[f"tokens, {order}, cache {is_cached}"] = lambda m=model, c=is_cached: sample_tokens(m._network, few, c)
+            runs[f"tokens, {order}, cache {is_cached}"] = lambda m=model, c=is_cached: sample_tokens(m.network, few, c)
     seconds = {name: [] for name in runs}
     for turn in range(5):
         for name, run in runs.items():
@@ -237,8 +239,12 @@ def speed():
 @torch.no_grad()
 def sample_tokens(network, batch, is_cached):
     """Groups of 16, without decoding. Without the cache, each draw runs the transformer over all that came before."""
-    dynamics, sampler, rows = network.dynamics, Sampler(1), torch.arange(len(batch.starts)).repeat_interleave(16)
-    context = network.tokenizer.encode(network.past_of(batch).frames)
+    dynamics, sampler, rows = (
+        network.dynamics,
+        Sampler(temperature=1),
+        torch.arange(len(batch.starts)).repeat_interleave(16),
+    )
+    context = network.tokenizer.encode(network.context_of(batch).frames)
     controls = network.controls(network.actions_of(batch), network.states_of(batch)[:, 1:])
     digits = context[rows]
     for step in range(5):
@@ -250,7 +256,7 @@ def sample_tokens(network, batch, is_cached):
         else:
             for _ in range(1 if dynamics.sequencer is None else 64):
                 hidden = dynamics.hidden(digits, controls[rows, : step + 1])[:, -1]
-        digits = torch.cat([digits, dynamics.draw(hidden, digits[:, -1], sampler)[0][:, None]], dim=1)
+        digits = torch.cat([digits, dynamics.sample(hidden, digits[:, -1], sampler)[0][:, None]], dim=1)
 
 
 def presets():
@@ -274,7 +280,7 @@ def presets():
         )
         losses = [round(value, 3) for row in rows for name, value in row.items() if name.endswith("/loss")]
         weights = {
-            part: sum(p.numel() for p in getattr(world._network, part).parameters())
+            part: sum(p.numel() for p in getattr(world.network, part).parameters())
             for part in ("tokenizer", "dynamics")
         }
         keep(
@@ -299,6 +305,6 @@ if __name__ == "__main__":
     arguments = harness.chosen_parts(__doc__, PARTS, "benchmark-world")
     WORK, KEEP = arguments.work, arguments.keep
     torch.set_num_threads(1)
-    loop.time = SimpleNamespace(monotonic=time.process_time)
+    training.time = SimpleNamespace(monotonic=time.process_time)
     for part in arguments.parts:
         PARTS[part]()

@@ -7,7 +7,11 @@ import torch
 
 from gambol.motion import MotionReward
 
-CLIPS, GROUP, HORIZON, SIDE, TRUE_SPEED = 2, 8, 3, 32, 2.0
+CLIPS = 2
+GROUP = 8
+HORIZON = 3
+SIDE = 32
+TRUE_SPEED = 2.0
 generator = torch.Generator().manual_seed(0)
 BACKGROUND = 0.4 * torch.rand(3, SIDE, SIDE, generator=generator)
 
@@ -21,10 +25,12 @@ def render(positions: torch.Tensor) -> torch.Tensor:
 
 reward = MotionReward("ssim", min_crop=16, dilation=5)
 speed = torch.zeros((), requires_grad=True)
-optimizer, times = torch.optim.SGD([speed], lr=0.3), torch.arange(1, HORIZON + 1)
+optimizer = torch.optim.SGD([speed], lr=0.3)
+times = torch.arange(1, HORIZON + 1)
 for step in range(40):
     starts = 8 + 8 * torch.rand(CLIPS, generator=generator)
-    previous, truth = render(starts), render(starts[:, None] + TRUE_SPEED * times)
+    previous = render(starts)
+    truth = render(starts[:, None] + TRUE_SPEED * times)
     speeds = speed.detach() + 0.5 * torch.randn(CLIPS, GROUP, generator=generator)
     candidates = render(starts[:, None, None] + speeds[..., None] * times)  # (clips, group, T, 3, H, W)
 

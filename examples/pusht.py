@@ -14,7 +14,8 @@ from PIL import Image
 
 import gambol
 
-ARENA, SIDE = 512, 64
+ARENA = 512
+SIDE = 64
 
 
 class PushT(gym.Wrapper):
@@ -60,7 +61,8 @@ def block_centre(observation: np.ndarray) -> np.ndarray:
 
 def walk(seed: int):
     """Aims a little ahead of the agent, along a heading that wanders and drifts towards the block."""
-    random, lead = np.random.default_rng(seed), np.zeros(2)
+    random = np.random.default_rng(seed)
+    lead = np.zeros(2)
 
     def act(observation: np.ndarray) -> np.ndarray:
         way = block_centre(observation) - observation[:2]
@@ -72,7 +74,8 @@ def walk(seed: int):
 
 def draw_goal(env: gym.Env, seed: int, steps: int = 12) -> np.ndarray:
     """Where the walk has got to from the start that `seed` gives."""
-    (observation, _), act = env.reset(seed=seed), walk(seed)
+    observation, _ = env.reset(seed=seed)
+    act = walk(seed)
     for _ in range(steps):
         observation, *_ = env.step(act(observation))
     return env.render()

@@ -23,7 +23,7 @@ def gambol(*words):
     subprocess.run([sys.executable, "-m", "gambol", *map(str, words)], check=True)
 
 
-def unrest(episode):
+def distance_from_rest(episode):
     """After each step: least where the pendulum hangs straight down, and no torque's arrow is drawn."""
     return episode.states[1:, 0] + 0.05 * abs(episode.actions[:, 0])
 
@@ -37,12 +37,14 @@ def whole_loop(out, scale, gambol=gambol):
     gambol("train", ENV, *curious, "--steps", some(50_000), "--out", explorer)
     gambol("record", explorer, "--stochastic", "--steps", some(12_000, 200), "--out", data)
     gambol("objects", "mine", data, "--stride", 4, "--out", objects)
-    pasting, judging = ("--objects", objects, "--recolor"), ("--clips", some(256))
-    gambol("world", "train", data, *pasting, "--steps", some(5000), *judging, "--out", world)
-    gambol("world", "tune", world, "--steps", some(150), *judging, "--out", tuned)
+    pasting = ("--objects", objects, "--recolor")
+    evaluation = ("--clips", some(256))
+    gambol("world", "train", data, *pasting, "--steps", some(5000), *evaluation, "--out", world)
+    gambol("world", "tune", world, "--steps", some(150), *evaluation, "--out", tuned)
 
-    episode = min(open_episodes(data), key=lambda episode: unrest(episode).min())
-    Image.fromarray(episode.frames["image"][1 + unrest(episode).argmin()]).save(goal := out / "goal.png")
+    episode = min(open_episodes(data), key=lambda episode: distance_from_rest(episode).min())
+    goal = out / "goal.png"
+    Image.fromarray(episode.frames["image"][1 + distance_from_rest(episode).argmin()]).save(goal)
     gambol("world", "plan", tuned, ENV, "--goal", goal, "--steps", some(100), "--video", out / "plan.gif")
 
 

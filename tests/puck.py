@@ -77,6 +77,6 @@ def shaken(world, seed=0):
     """With every weight random, so that no path through it is idle."""
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
-        for weights in (each for each in world._network.parameters() if each.requires_grad):
+        for weights in (each for each in world.network.parameters() if each.requires_grad):
             weights.add_(torch.randn(weights.shape, generator=generator) / max(4, weights[0].numel() ** 0.5))
     return world

@@ -6,33 +6,36 @@ from pathlib import Path
 from typing import Any
 
 from gambol.config import values
-from gambol.config import world as world_config
 from gambol.config.data import RecordOptions
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
+from gambol.config.memory import memory_advice
 from gambol.config.objects import is_cache
 from gambol.config.options import LAUNCH
-from gambol.config.resolve import Settings, given_values, parse_group, parse_settings, parse_value
+from gambol.config.resolve import Setting, Settings, given_values, parse_group, parse_settings, parse_value
 from gambol.config.sweeps import expand
 from gambol.config.values import CUSTOM
-from gambol.distributed.ranks import find_team
+from gambol.config.world import CHANGEABLE, EVAL_GROUPS, TRAIN_GROUPS, TUNE_GROUPS, MachineOptions, table_of
+from gambol.config.world_resolve import gather, parse_given, resolve_evaluation, resolve_training, resolve_tuning
+from gambol.distributed.ranks import find_process_group
 from gambol.errors import InputError
 from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
 from gambol.jobs.evaluate import Evaluator
-from gambol.jobs.plan import Custom
-from gambol.jobs.train import Callback
 from gambol.jobs.world import evaluate as world_evaluate_job
 from gambol.jobs.world import resume as world_resume_job
-from gambol.jobs.world.train import Training
-from gambol.jobs.world.tune import Tuning
+from gambol.jobs.world import train as world_train_job
+from gambol.jobs.world import tune as world_tune_job
+from gambol.jobs.world.run import Launch
 from gambol.policy.agent import Agent, rebuild_agent
 from gambol.policy.agent import load as load_agent
 from gambol.runs.checkpoint import AGENT
 from gambol.runs.folder import RunFolder
+from gambol.runs.loop import Callback
 from gambol.runs.saved import find_checkpoint
-from gambol.world.model import WorldModel, rebuild_model
+from gambol.training.setup import Custom
+from gambol.world.model import WorldModel, describe_source, load_model, rebuild_model
 
 __all__ = [
     "Agent",
@@ -50,6 +53,7 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 
 
+@memory_advice("train")
 def train(
     env: Any,
     *,
@@ -73,14 +77,17 @@ def train(
     """
     settings, custom = _split_options(options)
     from_file = {} if config is None else read_config_file(config)
-    if many := [setting.origin for name, setting in from_file.items() if name in LAUNCH and name != "out"]:
-        raise InputError(f"{many[0]}: gambol.train makes one run; the command `gambol train` makes many")
-    out = given_values(from_file).get("out") if out is None else out
-    settings = expand(from_file, settings)[""]
-    folder = None if out is None else _folder(out, "out")
-    return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet)
+    for name, setting in from_file.items():
+        if name in LAUNCH and name != "out":
+            raise InputError(f"{setting.origin}: gambol.train makes one run; the command `gambol train` makes many")
+    if out is None:
+        out = given_values(from_file).get("out")
+    settings = expand(from_file, settings)[""]  # with no sweep, the one run has no name
+    folder = None if out is None else _output_folder(out)
+    return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet=quiet)
 
 
+@memory_advice("resume")
 def resume(
     run: PathLike,
     *,
@@ -94,16 +101,16 @@ def resume(
     A run stores no code, so pass again any `env`, `wrappers`, `noise` or `signals` that were objects or local files.
     A world model's run also takes `minutes`, and `data` if that has moved.
     """
-    if (folder := _folder(run, "run")).holds_world():
-        data, given = options.pop("data", None), options | ({} if env is None else {"env": env})
-        given = {name: value for name, value in given.items() if value is not None}
-        return world_resume_job.resume(folder, _path(data), given, _callbacks(callback), quiet)
-    settings, custom = _split_options({name: value for name, value in options.items() if value is not None})
+    folder = RunFolder(Path(parse_value(values.path, run, "run")))
+    if folder.holds_world():
+        return _resume_world(folder, _without_none(options | {"env": env}), _callbacks(callback), quiet=quiet)
+    settings, custom = _split_options(_without_none(options))
     if custom.noise is not None:
         del settings["noise"]
-    return resume_job.resume(folder, env, settings, custom, _callbacks(callback), quiet)
+    return resume_job.resume(folder, env, settings, custom, _callbacks(callback), quiet=quiet)
 
 
+@memory_advice("eval")
 def evaluate(
     agent: Agent | PathLike,
     env: Any = None,
@@ -120,9 +127,19 @@ def evaluate(
     distractor_count: int | None = None,
 ) -> dict[str, Any]:
     """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints."""
-    given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "eval_step_limit": eval_step_limit}
-    given |= {"distractors": distractors, "distractor_count": distractor_count}
-    options = EvalOptions.parse(given | {"env_kwargs": env_kwargs, "video": video, "video_episodes": video_episodes})
+    options = EvalOptions.parse(
+        {
+            "episodes": episodes,
+            "seed": seed,
+            "stochastic": stochastic,
+            "eval_step_limit": eval_step_limit,
+            "env_kwargs": env_kwargs,
+            "video": video,
+            "video_episodes": video_episodes,
+            "distractors": distractors,
+            "distractor_count": distractor_count,
+        }
+    )
     agent = agent if isinstance(agent, Agent) else load_agent(agent)
     evaluator = Evaluator(agent, env, options, None if wrappers is None else _listed(wrappers))
     results = evaluator.measure()
@@ -130,6 +147,7 @@ def evaluate(
     return results
 
 
+@memory_advice("record")
 def record(
     agent: Agent | PathLike | Callable[[Any], Any] | None,
     env: Any = None,
@@ -146,13 +164,15 @@ def record(
         env: As for `train`. An agent's default is the env of its training.
         options: The flags of `gambol record`, such as `steps=10_000`, `size=64` or `noise="pink"`.
     """
-    keeps_size = "size" in options and options["size"] is None
-    parsed = parse_group(RecordOptions, options | ({"size": "none"} if keeps_size else {}))
-    who = agent if agent is None or isinstance(agent, Agent) or callable(agent) else load_agent(agent)
+    if "size" in options and options["size"] is None:
+        options["size"] = "none"  # here None means the env's own size, and not that the option is unset
+    parsed = parse_group(RecordOptions, options)
+    controller = agent if agent is None or isinstance(agent, Agent) or callable(agent) else load_agent(agent)
     listed = None if wrappers is None else _listed(wrappers)
-    return record_job.record(who, env, parsed, listed, _folder(out, "out").path, quiet)
+    return record_job.record(controller, env, parsed, listed, _output_folder(out).path, quiet=quiet)
 
 
+@memory_advice("load")
 def load(path: PathLike, *, checkpoint: str | None = None, device: str = "cpu", noise: Any = None) -> Any:
     """Load an `Agent` or a `WorldModel`: a saved one, a checkpoint file, or a run folder.
 
@@ -164,9 +184,12 @@ def load(path: PathLike, *, checkpoint: str | None = None, device: str = "cpu", 
         return rebuild_agent(source, stored, device, noise)
     if noise is not None:
         raise InputError(f"noise applies to an agent, and {source} is a world model")
-    return rebuild_model(source, stored, parse_group(world_config.MachineOptions, {"device": str(device)}))
+    world = rebuild_model(source, stored)
+    world.network.place(parse_group(MachineOptions, {"device": str(device)}))
+    return world
 
 
+@memory_advice("world train")
 def train_world(
     data: PathLike,
     *,
@@ -180,14 +203,18 @@ def train_world(
     `options` are the flags of `gambol world train`, such as `minutes=15` or `out="runs/world"`. Without `out` no run
     is written. A `callback` sees each update's metrics, and ends the present stage by returning False.
     """
-    cache = options["objects"] if is_cache(options.get("objects")) else None
-    given = _world_options(world_config.TRAIN_GROUPS, options | ({} if cache is None else {"objects": CUSTOM}), config)
-    folder, callbacks = _new_run(given), _callbacks(callback)
-    return Training.new(Path(parse_value(values.path, data, "data")), given, quiet, cache).start(
-        folder, callbacks, quiet
-    )
+    cache = None
+    if is_cache(options.get("objects")):
+        cache = options["objects"]
+        options["objects"] = CUSTOM
+    given = _gather_world_options(TRAIN_GROUPS, options, config)
+    launch = _new_launch(given.get("out"), callback, quiet=quiet)
+    source = load_model(given["init"]) if "init" in given else None
+    resolved = resolve_training(_data_path(data), given, None if source is None else describe_source(source))
+    return world_train_job.train(resolved, source, launch, objects=cache)
 
 
+@memory_advice("world tune")
 def tune_world(
     world: WorldModel | PathLike,
     data: PathLike | None = None,
@@ -198,57 +225,86 @@ def tune_world(
     **options: Any,
 ) -> WorldModel:
     """A copy of `world`, tuned with GRPO on its own data or on `data`. `options` are those of `world tune`."""
-    given = _world_options(world_config.TUNE_GROUPS, options, config)
-    folder, callbacks = _new_run(given), _callbacks(callback)
-    return Tuning.new(world, _path(data), given, quiet).start(folder, callbacks, quiet)
+    given = _gather_world_options(TUNE_GROUPS, options, config)
+    launch = _new_launch(given.get("out"), callback, quiet=quiet)
+    init = None
+    if not isinstance(world, WorldModel):
+        init = parse_value(values.lasting_place, world, "world")
+        world = load_model(world)
+    resolved = resolve_tuning(None if data is None else _data_path(data), given, describe_source(world), init=init)
+    return world_tune_job.tune(resolved, world, launch)
 
 
+@memory_advice("world eval")
 def evaluate_world(
     world: WorldModel | PathLike, data: PathLike | None = None, *, quiet: bool = False, **options: Any
 ) -> dict[str, Any]:
     """Return what `gambol world eval --json` prints. `options` are its flags."""
-    given = _world_options(world_config.EVAL_GROUPS, options, None)
-    if not isinstance(world, WorldModel):
-        machine = world_config.group_from(world_config.MachineOptions, given)
-        world = rebuild_model(*find_checkpoint(world, given.get("checkpoint")), machine)
-    elif fixed := {"checkpoint", "device", "precision"} & given.keys():
-        raise InputError(f"{fixed.pop()} applies to a model that is given by its path")
-    return world_evaluate_job.evaluate(world, _path(data), given, quiet)
+    given = _gather_world_options(EVAL_GROUPS, options, config=None)
+    if isinstance(world, WorldModel):
+        for name in ("checkpoint", "device", "precision"):
+            if name in given:
+                raise InputError(f"{name} applies to a model that is given by its path")
+        model = world
+    else:
+        model = load_model(world, given.get("checkpoint"))
+    resolved = resolve_evaluation(None if data is None else _data_path(data), given, describe_source(model))
+    if model is not world:
+        model.network.place(resolved.machine)
+    return world_evaluate_job.evaluate(model, resolved, quiet=quiet)
 
 
-def _world_options(groups: tuple[Any, ...], options: dict[str, Any], config: PathLike | None) -> dict[str, Any]:
-    pairs = [(name, value) for name, value in options.items() if value is not None]
-    return world_config.gather(groups, parse_settings(pairs, table=world_config.table_of(*groups)), config)
+def _resume_world(folder: RunFolder, options: dict[str, Any], callbacks: list[Callback], *, quiet: bool) -> WorldModel:
+    moved_data = _data_path(options.pop("data")) if "data" in options else None
+    for name in options:
+        if name not in CHANGEABLE:
+            raise InputError(f"{name} cannot change in a world model's run. Start a new one from it with --init.")
+    changes = parse_given({name: Setting(value, name) for name, value in options.items()}, CHANGEABLE)
+    return world_resume_job.resume(folder, changes, moved_data=moved_data, callbacks=callbacks, quiet=quiet)
 
 
-def _new_run(given: dict[str, Any]) -> RunFolder | None:
-    if (out := given.pop("out", None)) is None or not find_team().leads:
-        return None
-    (folder := _folder(out, "out")).check_unused()
-    return folder
+def _gather_world_options(groups: tuple[Any, ...], options: dict[str, Any], config: PathLike | None) -> dict[str, Any]:
+    return gather(groups, parse_settings(_without_none(options).items(), table=table_of(*groups)), config)
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(parse_value(values.path, path, "data"))
+def _new_launch(out: str | None, callback: Any, *, quiet: bool) -> Launch:
+    """How a new run of a world model starts. Under torchrun, only the main rank has a folder."""
+    folder = None
+    if out is not None and find_process_group().is_main:
+        folder = _output_folder(out)
+        folder.check_unused()
+    return Launch(folder=folder, callbacks=_callbacks(callback), quiet=quiet)
 
 
 def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:
-    """Set aside the Python objects, which a config cannot hold."""
-    options, objects = dict(options), {}
+    """Set aside the Python objects, which a config cannot hold. `CUSTOM` takes their place among the settings."""
+    options = dict(options)
+    objects = {}
     for name, field in (("noise", "noise"), ("prior", "kernel")):
         if not isinstance(options.get(name), str | None):
-            objects[field], options[name] = options[name], CUSTOM
+            objects[field] = options[name]
+            options[name] = CUSTOM
     if is_cache(options.get("objects")):
-        objects["objects"], options["objects"] = options["objects"], CUSTOM
+        objects["objects"] = options["objects"]
+        options["objects"] = CUSTOM
     wrappers = _listed(options.get("wrappers", ()))
     if any(callable(wrapper) for wrapper in wrappers):
         objects["wrappers"] = wrappers
         options["wrappers"] = [CUSTOM if callable(wrapper) else wrapper for wrapper in wrappers]
     signals = _listed(options.get("signals", ()))
-    if own := [signal for signal in signals if not isinstance(signal, str | Mapping | None)]:
-        objects["signals"] = own
-        options["signals"] = [signal if isinstance(signal, str | Mapping | None) else CUSTOM for signal in signals]
+    if any(_is_signal_object(signal) for signal in signals):
+        objects["signals"] = [signal for signal in signals if _is_signal_object(signal)]
+        options["signals"] = [CUSTOM if _is_signal_object(signal) else signal for signal in signals]
     return parse_settings(options.items()), Custom(**objects)
+
+
+def _is_signal_object(signal: Any) -> bool:
+    """Whether it is a `Signal` or its class, and not a name or a mapping of settings."""
+    return not isinstance(signal, str | Mapping | None)
+
+
+def _without_none(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -262,5 +318,9 @@ def _callbacks(callback: Any) -> list[Callback]:
     return callbacks
 
 
-def _folder(path: PathLike, name: str) -> RunFolder:
-    return RunFolder(Path(parse_value(values.path, path, name)))
+def _data_path(data: PathLike) -> Path:
+    return parse_value(values.data_path, data, "data")
+
+
+def _output_folder(out: PathLike) -> RunFolder:
+    return RunFolder(Path(parse_value(values.output_path, out, "out")))

@@ -8,13 +8,14 @@ import puck
 import pytest
 import torch
 
-from gambol.config.world import JudgeOptions
+from gambol.config.world import MetricOptions
 from gambol.episodes import open_episodes
 from gambol.world import WorldModel
-from gambol.world.judge import Judge
-from gambol.world.rollout import imagine
+from gambol.world.evaluation import WorldEvaluator
+from gambol.world.imagination import imagine
 from gambol.world.sampling import Sampler, log_likelihood
 from gambol.world.search import search
+from gambol.world.stages.dynamics import TokenStore
 
 
 @pytest.fixture(scope="module", params=["parallel", "sequential"])
@@ -28,17 +29,18 @@ def setting(request, tmp_path_factory):
 
 
 def seeded(temperature=1):
-    return Sampler(temperature, None, torch.Generator().manual_seed(0))
+    return Sampler.seeded(0, temperature=temperature)
 
 
 @pytest.mark.parametrize("copies", [1, 3])
 def test_cached_and_uncached_logits_agree(setting, copies):
     world, clips = setting
-    network, batch, cached = world._network, clips.take([0, 9]), []
-    past, actions, sampler = network.past_of(batch), network.actions_of(batch), seeded()
-    futures = imagine(network, past, actions, lambda logits: cached.append(logits) or sampler(logits), copies)
+    network, batch, cached = world.network, clips.take([0, 9]), []
+    context, actions, sampler = network.context_of(batch), network.actions_of(batch), seeded()
+    futures = imagine(network, context, actions, lambda logits: cached.append(logits) or sampler(logits), copies=copies)
     digits, states, actions = (
-        part.repeat_interleave(copies, 0) for part in (network.tokenizer.encode(past.frames), past.states, actions)
+        part.repeat_interleave(copies, 0)
+        for part in (network.tokenizer.encode(context.frames), context.states, actions)
     )
     controls = network.controls(actions, torch.cat([states, futures.states[:, :-1]], dim=1))
     uncached = network.dynamics(torch.cat([digits, futures.digits], dim=1), controls).detach()
@@ -50,7 +52,7 @@ def test_cached_and_uncached_logits_agree(setting, copies):
 
 def test_the_probabilities_of_all_codes_add_up_to_one(setting):
     world, clips = setting
-    network, batch = world._network, clips.take([0])
+    network, batch = world.network, clips.take([0])
     digits, states = network.tokenizer.encode(network.frames_of(batch)), network.states_of(batch)
     cell = network.dynamics(digits, network.controls(network.actions_of(batch), states[:, :-1]))[0, 1, 0, 1, 2]
     every = torch.cartesian_prod(torch.arange(-3, 4), *[torch.arange(-2, 3)] * 4)
@@ -61,12 +63,12 @@ def test_changing_future_frames_changes_no_sample_and_no_search_result(setting):
     world, clips = setting
 
     def rows(batch):
-        judge = Judge(world._network, clips, JudgeOptions(clips=2))
+        evaluator = WorldEvaluator(world.network, clips, MetricOptions(clips=2))
         predictors = [
-            *judge.samplings(),
-            *judge.samplings(shuffles=True),
-            judge._searches(seeded(), 6),
-            judge._baselines,
+            *evaluator.samplings(),
+            *evaluator.samplings(shuffles_actions=True),
+            evaluator.searches(seeded(), candidates=6),
+            evaluator.baselines,
         ]
         with torch.no_grad():
             return {name: frames for predict in predictors for name, frames in predict(batch, batch).items()}
@@ -85,7 +87,7 @@ def test_no_signature_takes_the_future():
     functions = (imagine, search, WorldModel.imagine, WorldModel.search)
     names = {name for function in functions for name in inspect.signature(function).parameters}
     data = names - {"self", "network", "sampler", "temperature", "top_k", "seed", "steps"}
-    assert data - {"copies", "reads", "candidates", "by", "beam"} == {"past", "context", "state", "actions"}
+    assert data - {"copies", "with_outcomes", "candidates", "by", "beam"} == {"context", "state", "actions"}
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 6])
@@ -106,34 +108,34 @@ def test_changing_a_later_action_changes_no_earlier_frame(setting, step, tempera
 
 def test_search_picks_by_its_criterion(setting):
     world, clips = setting
-    network, batch = world._network, clips.take([0, 9])
-    given = network, network.past_of(batch), network.actions_of(batch)
-    futures = imagine(*given, seeded(), 8)
-    likeliest = search(*given, seeded(), 8, "likelihood").log_likelihood.sum(dim=1)
+    network, batch = world.network, clips.take([0, 9])
+    given = network, network.context_of(batch), network.actions_of(batch)
+    futures = imagine(*given, seeded(), copies=8)
+    likeliest = search(*given, seeded(), candidates=8, by="likelihood").log_likelihood.sum(dim=1)
     assert torch.equal(likeliest, futures.log_likelihood.sum(dim=1).view(2, 8).amax(dim=1))
     frames = futures.frames.unflatten(0, (2, 8)).numpy()
     gaps = np.abs(frames - np.sort(frames, axis=1)[:, 3:4]).reshape(2, 8, -1).mean(axis=2)
-    assert np.array_equal(search(*given, seeded(), 8, "agreement").frames, frames[[0, 1], gaps.argmin(axis=1)])
+    assert np.array_equal(
+        search(*given, seeded(), candidates=8, by="agreement").frames, frames[[0, 1], gaps.argmin(axis=1)]
+    )
 
 
 @pytest.mark.parametrize("by", ["likelihood", "agreement"])
 def test_a_beam_returns_one_connected_future(setting, by):
     """The likelihoods that it gathered on the way are those of the digits that it returns."""
     world, clips = setting
-    network, batch = world._network, clips.take([0, 9])
-    past, actions = network.past_of(batch), network.actions_of(batch)
-    found = search(network, past, actions, seeded(), 7, by, beam=3)
-    digits = torch.cat([network.tokenizer.encode(past.frames), found.digits], dim=1)
-    controls = network.controls(actions, torch.cat([past.states, found.states[:, :-1]], dim=1))
+    network, batch = world.network, clips.take([0, 9])
+    context, actions = network.context_of(batch), network.actions_of(batch)
+    found = search(network, context, actions, seeded(), candidates=7, by=by, beam=3)
+    digits = torch.cat([network.tokenizer.encode(context.frames), found.digits], dim=1)
+    controls = network.controls(actions, torch.cat([context.states, found.states[:, :-1]], dim=1))
     expected = log_likelihood(network.dynamics(digits, controls), found.digits).flatten(2).sum(dim=2)
     torch.testing.assert_close(found.log_likelihood, expected, atol=0.02, rtol=0)
 
 
 def test_a_frame_is_tokenised_once(monkeypatch):
-    from gambol.world.stages import TokenStore
-
     data = puck.write(Path("data"))
-    network, clips, counts = puck.train(data)._network, open_episodes(data).clips(5, quiet=True), []
+    network, clips, counts = puck.train(data).network, open_episodes(data).clips(5, quiet=True), []
     store, encode = TokenStore(network, clips), network.tokenizer.encode
     monkeypatch.setattr(network.tokenizer, "encode", lambda frames: counts.append(len(frames)) or encode(frames))
     for number in [*range(len(clips))] * 2:

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import gambol
-from gambol.config.world import JudgeOptions, TuneOptions
+from gambol.config.world import MetricOptions, TuneOptions
 from gambol.episodes import open_episodes
 from gambol.motion import MotionReward
-from gambol.world.grpo import TuningStage, clipped_loss, group_advantages, k3
 from gambol.world.rewards import ClipReward
 from gambol.world.splits import split_clips
+from gambol.world.stages.grpo import TuningStage, cell_advantages, clipped_loss, group_advantages, k3
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,12 @@ def world(data):
 def test_advantages_are_standard_scores_and_equal_rewards_give_none():
     rewards = torch.tensor([[1.0, 2, 6], [-0.1, -0.1, -0.1], [0, 0, 0]])
     torch.testing.assert_close(group_advantages(rewards), torch.tensor([[-2, -1, 3], [0] * 3, [0] * 3]) / math.sqrt(7))
+
+
+def test_a_cell_is_compared_with_the_same_cell_of_its_group_on_one_scale():
+    rewards = torch.tensor([[[11.0, 0], [9, 0]], [[3, -4], [5, 10]]]).view(2, 2, 1, 1, 1, 2)
+    expected = torch.tensor([[[2**0.5, 0], [-(2**0.5), 0]], [[-1 / 5, -7 / 5], [1 / 5, 7 / 5]]])
+    torch.testing.assert_close(cell_advantages(rewards).view(2, 2, 2), expected)
 
 
 @pytest.mark.parametrize(
@@ -58,9 +64,9 @@ class FirstDigit(TuningStage):
 
 @pytest.mark.parametrize("epochs", [1, 2])
 def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs):
-    split, ends = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05, np.empty(0)), {}
+    split, ends = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05), {}
     for kl in (0, 30):
-        network, random = copy.deepcopy(world._network), np.random.default_rng(0)
+        network, random = copy.deepcopy(world.network), np.random.default_rng(0)
         options = TuneOptions(
             learning_rate=0.02, kl=kl, epochs=epochs, credit="rollout", batch_size=1, keep_motion=False
         )
@@ -68,10 +74,11 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
         before = stage.validate(16)["reward"]
         rows = [stage.update(random, 0) for _ in range(60 // epochs)]
         ends[kl] = (stage.validate(16)["reward"] - before) / (3 - before), rows[-1]["kl"]
-        assert rows[0]["kl"] == pytest.approx(0, abs=1e-6) or epochs > 1
-        assert (max(row["clip_fraction"] for row in rows) > 0) == (epochs > 1) or kl
+        # Only a second epoch sees weights that differ from those that drew its samples.
+        assert (rows[0]["kl"] > 1e-6) == (epochs > 1)
+        assert (max(row["clip_fraction"] for row in rows) > 0) == (epochs > 1)
         for name in ("tokenizer", "readout"):
-            frozen = zip(*(getattr(each, name).parameters() for each in (network, world._network)), strict=True)
+            frozen = zip(*(getattr(each, name).parameters() for each in (network, world.network)), strict=True)
             assert all(torch.equal(*pair) for pair in frozen)
     assert ends[0][0] > 0.5
     assert ends[30][0] < 0.2
@@ -79,13 +86,13 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
 
 
 def test_motion_is_paid_for_only_while_it_falls_short(world, data):
-    split, prices = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05, np.empty(0)), {}
+    split, prices = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05), {}
     options = TuneOptions(keep_motion=True, learning_rate=1e-9)
     for share in (0.01, 100):
-        network, random = copy.deepcopy(world._network), np.random.default_rng(0)
-        stage = TuningStage(network, split, options, ClipReward(network, JudgeOptions(), options, 0.02))
+        network, random = copy.deepcopy(world.network), np.random.default_rng(0)
+        stage = TuningStage(network, split, options, ClipReward(network, MetricOptions(), options, min_motion=0.02))
         stage.calibrate()
-        stage.motion["share"] *= share
+        stage.motion.share *= share
         prices[share] = [stage.update(random, 0)["motion_price"] for _ in range(2)]
     assert prices[0.01] == [0, 0]
     assert 0 < prices[100][0] <= prices[100][1]
@@ -95,9 +102,9 @@ def test_a_cell_is_blamed_for_errors_near_it_now_and_later(world):
     frames = torch.zeros(1, 5, 1, 3, 24, 24)
     futures = frames[:, None, 2:].clone()
     futures[0, 0, 1, 0, :, :8, :8] = 1
-    blame = -ClipReward(world._network, JudgeOptions(), TuneOptions(reward="global"), 0.02).by_cell(futures, frames)[
-        0, 0
-    ]
+    blame = -ClipReward(world.network, MetricOptions(), TuneOptions(reward="global"), min_motion=0.02).by_cell(
+        futures, frames
+    )[0, 0]
     assert blame[1, 0, 0, 0] > blame[0, 0, 0, 0] > blame[0, 0, 1, 1] > 0
     assert not blame[2].any()
     assert not blame[:, 0, 2].any()
@@ -105,7 +112,7 @@ def test_a_cell_is_blamed_for_errors_near_it_now_and_later(world):
 
 @pytest.mark.parametrize(("reward", "weights"), [("motion", (0.5, 0.25)), ("global", (0, 0))])
 def test_tuning_logs_the_parts_of_its_calibrated_reward(world, reward, weights):
-    rows, before = [], copy.deepcopy(world._network.state_dict())
+    rows, before = [], copy.deepcopy(world.network.state_dict())
     tuned = gambol.tune_world(world, reward=reward, steps=2, group=4, clips=4, callback=rows.append, quiet=True)
     row, scales = (
         {name.removeprefix("tuning/"): torch.tensor([value]) for name, value in rows[0].items()},
@@ -117,4 +124,4 @@ def test_tuning_logs_the_parts_of_its_calibrated_reward(world, reward, weights):
     assert scales == pytest.approx([row[name].item() for name in ("global_loss", "roi_loss", "delta_loss")], rel=0.5)
     assert tuned.results["before"] == gambol.evaluate_world(world, clips=4, quiet=True)["sampled"]
     assert tuned.results["after"] == gambol.evaluate_world(tuned, clips=4, quiet=True)["sampled"]
-    assert all(torch.equal(before[name], weights) for name, weights in world._network.state_dict().items())
+    assert all(torch.equal(before[name], weights) for name, weights in world.network.state_dict().items())

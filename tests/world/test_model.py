@@ -15,7 +15,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 import gambol
 from gambol.episodes import open_episodes
 from gambol.errors import InputError
-from gambol.world.judge import least_motion
+from gambol.world.metrics import motion_threshold
 
 CONTEXT, ACTIONS = np.stack([puck.draw((8, 9)), puck.draw((10, 9))]), np.float32([[1, 0], [0, 1], [-1, 0.5], [0, 0]])
 
@@ -37,7 +37,7 @@ def test_frames_come_back_in_the_form_given(world):
 
 
 def test_a_batch_is_its_clips_one_by_one(world, monkeypatch):
-    monkeypatch.setattr(type(world._network), "frames_at_once", 2)
+    monkeypatch.setattr(type(world.network), "frames_at_once", 2)
     contexts, actions = np.stack([CONTEXT, CONTEXT[::-1], 255 - CONTEXT]), np.stack([ACTIONS, -ACTIONS, ACTIONS])
     alone = [world.predict(*pair) for pair in zip(contexts, actions, strict=True)]
     np.testing.assert_allclose(world.predict(contexts, actions), alone, atol=1)
@@ -166,7 +166,7 @@ def test_the_figures_agree_with_scikit_image(world):
 @pytest.mark.parametrize(("noise", "expected"), [(0, 0.02), (4, 0.067), (40, 0.1)])
 def test_the_threshold_of_motion_rises_with_a_cameras_noise(noise, expected):
     np.save("film.npy", np.random.default_rng(0).normal(128, noise, (20, 32, 32, 3)).clip(0, 255).astype(np.uint8))
-    assert least_motion(open_episodes("film.npy").clips(5, quiet=True)) == pytest.approx(expected, abs=0.004)
+    assert motion_threshold(open_episodes("film.npy").clips(5, quiet=True)) == pytest.approx(expected, abs=0.004)
 
 
 def test_a_model_of_format_1_still_predicts_the_same():

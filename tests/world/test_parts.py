@@ -14,11 +14,14 @@ from hypothesis import strategies as st
 from gambol.episodes import open_episodes
 from gambol.errors import InputError
 from gambol.nets.muon import Muon, orthogonalize
+from gambol.spaces.flat import flatten_action, unflatten_action
 from gambol.world import fsq
-from gambol.world.actions import ActionCoding, Spread, from_row, to_row
+from gambol.world.actions import ActionFeatures
 from gambol.world.sampling import Sampler
-from gambol.world.splits import split_clips
-from gambol.world.stages import crop_around_motion, step_weights
+from gambol.world.splits import LearntEpisodes, split_clips
+from gambol.world.stages.dynamics import step_weights
+from gambol.world.stages.tokenizer import crop_around_motion
+from gambol.world.statistics import ColumnStats
 
 
 def test_every_code_survives_the_round_trip():
@@ -27,7 +30,7 @@ def test_every_code_survives_the_round_trip():
     assert {*map(tuple, digits.tolist())} == {*itertools.product(range(-3, 4), *[range(-2, 3)] * 4)}
     assert torch.equal(fsq.to_codes(digits), codes)
     assert torch.equal(fsq.to_codes(digits.view(-1, 25)), codes.view(-1, 5))
-    assert torch.equal(fsq.quantize(torch.atanh(digits / (fsq.reach(digits) + 0.45))), digits)
+    assert torch.equal(fsq.quantize(torch.atanh(digits / (fsq.largest_digits(digits) + 0.45))), digits)
 
 
 @pytest.mark.parametrize("code", [-1, 4375, 2.0])
@@ -55,26 +58,26 @@ def test_rounding_is_bounded_and_passes_the_gradient_straight_through():
 )
 def test_digits_are_drawn_with_their_probabilities(temperature, top_k, expected):
     logits = torch.tensor([0, 0, 0.1, 0.6, 0.3, 0, 0]).log()[None, :, None].expand(20_000, 7, 1)
-    digits = Sampler(temperature, top_k, torch.Generator().manual_seed(0))(logits)
+    digits = Sampler.seeded(0, temperature=temperature, top_k=top_k)(logits)
     assert digits.abs().max() <= 1
     np.testing.assert_allclose([(digits == digit).float().mean() for digit in (-1, 0, 1)], expected, atol=0.012)
 
 
 @given(st.integers(0, 2**32), st.lists(st.integers(1, 40), min_size=2, max_size=5))
-def test_spread_agrees_with_numpy(seed, lengths):
+def test_column_statistics_agree_with_numpy(seed, lengths):
     random = np.random.default_rng(seed)
     episodes = [np.c_[random.normal(1e4, 3, length), np.full(length, 7)] for length in lengths]
-    spread, rows = Spread.measure(episodes, 2), np.concatenate(episodes)
+    spread, rows = ColumnStats.measure(episodes, 2), np.concatenate(episodes)
     np.testing.assert_allclose(spread.mean, rows.mean(axis=0), rtol=1e-6)
     np.testing.assert_allclose(spread.std, [rows[:, 0].std(), 1], rtol=1e-5)
     assert not spread.standardize(rows)[:, 1].any()
 
 
-def test_spread_finds_the_memory_of_an_autoregressive_process():
+def test_column_statistics_find_the_autocorrelation_of_an_autoregressive_process():
     from scipy.signal import lfilter
 
     rows = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(50_000, 1)), axis=0)
-    np.testing.assert_allclose(Spread.measure([rows], 1).memory[:4, 0], 0.8 ** np.arange(1, 5), atol=0.02)
+    np.testing.assert_allclose(ColumnStats.measure([rows], 1).autocorrelation[:4, 0], 0.8 ** np.arange(1, 5), atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -93,21 +96,21 @@ def test_spread_finds_the_memory_of_an_autoregressive_process():
 def test_an_action_of_any_space_comes_back_from_its_features(space):
     space.seed(0)
     actions = [space.sample() for _ in range(60)]
-    rows = np.array([to_row(space, action) for action in actions])
-    coding = ActionCoding.measure(lambda: [rows], [False] * rows.shape[1], space, 1)
-    coding = ActionCoding.from_state(coding.state_dict())
+    rows = np.array([flatten_action(space, action) for action in actions])
+    coding = ActionFeatures.measure(lambda: [rows], [False] * rows.shape[1], space, stride=1)
+    coding = ActionFeatures.from_state(coding.state_dict())
     assert coding.space == space
     for action, row in zip(actions, coding.decode(coding.encode(rows)), strict=True):
         np.testing.assert_allclose(
-            spaces.flatten(space, from_row(space, row)), spaces.flatten(space, action), atol=1e-5
+            spaces.flatten(space, unflatten_action(space, row)), spaces.flatten(space, action), atol=1e-5
         )
     wild = coding.decode(np.random.default_rng(0).normal(0, 9, (20, coding.features)))
-    assert all(from_row(space, row) in space for row in wild)
+    assert all(unflatten_action(space, row) in space for row in wild)
 
 
 def test_whole_numbers_are_choices_unless_there_are_too_many():
     rows = np.float32([[2, 0], [4, 1000], [3, 5]])
-    coding = ActionCoding.measure(lambda: [rows], [True, True], None, 1)
+    coding = ActionFeatures.measure(lambda: [rows], [True, True], None, stride=1)
     assert coding.space == spaces.Tuple([spaces.Discrete(3, start=2), spaces.Box(0, 1000, (1,))])
     with pytest.raises(InputError, match="is 5, and the model knows only the whole numbers from 2 to 4"):
         coding.encode(np.float32([[5, 0]]))
@@ -116,18 +119,18 @@ def test_whole_numbers_are_choices_unless_there_are_too_many():
 @pytest.mark.parametrize(("episodes", "length"), [(1, 35), (1, 400), (2, 40), (4, 30), (5, 7), (60, 8)])
 def test_no_frame_is_in_two_parts_of_a_split(episodes, length):
     clips = open_episodes(puck.write(Path("data"), episodes, length, (8, 8))).clips(7, quiet=True)
-    split = split_clips(clips, 0.05, np.empty(0))
+    split = split_clips(clips, 0.05)
     frames = [{*clips.rows(part.take(range(len(part)))).ravel()} for part in split]
     assert all(frames)
     assert sum(map(len, frames)) == len(set.union(*frames))
-    again = split_clips(clips, 0.05, split.train.digests)
+    again = split_clips(clips, 0.05, LearntEpisodes().including(split.train))
     assert all(np.array_equal(first.spans, second.spans) for first, second in zip(split, again, strict=True))
 
 
 def test_what_is_held_out_depends_on_content_and_avoids_what_was_learnt():
     def held_out(learnt=()):
         clips = open_episodes("data").clips(7, quiet=True)
-        return split_clips(clips, 0.1, np.array(learnt)).test.digests
+        return split_clips(clips, 0.1, LearntEpisodes(frozenset(learnt))).test.digests
 
     puck.write(Path("data"), 20, 7, (8, 8))
     first = held_out()
@@ -147,7 +150,7 @@ def test_the_weights_make_every_step_of_an_episode_count_alike():
 def test_a_crop_holds_what_moved_and_says_where_it_is():
     pairs = np.zeros((30, 2, 61, 90, 3), np.uint8)
     pairs[:, 1, 40:44, 70:74] = 255
-    crops, rows, columns = crop_around_motion(pairs, [4, 4], 8, np.random.default_rng(0))
+    crops, rows, columns = crop_around_motion(pairs, np.random.default_rng(0), cells=(4, 4), patch=8)
     for crop, row, column in zip(crops, rows[:, 0], columns[:, 0], strict=True):
         assert np.argwhere(crop[1, ..., 0]).min(axis=0).tolist() == [40 - 8 * row, 70 - 8 * column]
 

@@ -6,8 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gambol.cli.outcome import Outcome, columns, given_flags, importing, parse_path, table
-from gambol.config import world as config
-from gambol.config.resolve import Setting
+from gambol.config import values
+from gambol.config.resolve import parse_value
+from gambol.config.world import CHANGEABLE, EVAL_GROUPS, PLAN_GROUPS, TRAIN_GROUPS, TUNE_GROUPS
+from gambol.config.world_resolve import (
+    gather,
+    parse_given,
+    resolve_evaluation,
+    resolve_planning,
+    resolve_training,
+    resolve_tuning,
+)
 from gambol.errors import InputError
 from gambol.report.display import number
 from gambol.report.figures import describe_results, world_table
@@ -17,96 +26,117 @@ if TYPE_CHECKING:
 
 
 def train(arguments: Namespace) -> Outcome:
-    given = _given(arguments, config.TRAIN_GROUPS)
+    given = gather(TRAIN_GROUPS, given_flags(arguments), arguments.config)
     with importing():
-        from gambol.jobs.world.train import Training
+        from gambol.jobs.world import train as job
+        from gambol.jobs.world.run import Launch
+        from gambol.world.model import describe_source, load_model
 
-    with _new_folder(given.pop("out", None), arguments.target, "world") as folder:
-        job = Training.new(parse_path(arguments.target), given, arguments.quiet)
-        return _learnt(job.start(folder, (), arguments.quiet).results, folder)
+    with _new_folder(given.get("out"), arguments.target, suffix="world") as folder:
+        source = load_model(given["init"]) if "init" in given else None
+        config = resolve_training(
+            parse_path(arguments.target), given, None if source is None else describe_source(source)
+        )
+        model = job.train(config, source, Launch(folder=folder, quiet=arguments.quiet))
+    return _run_outcome(model.results, folder)
 
 
 def tune(arguments: Namespace) -> Outcome:
-    given = _given(arguments, config.TUNE_GROUPS)
+    given = gather(TUNE_GROUPS, given_flags(arguments), arguments.config)
     with importing():
-        from gambol.jobs.world.tune import Tuning
+        from gambol.jobs.world import tune as job
+        from gambol.jobs.world.run import Launch
+        from gambol.world.model import describe_source, load_model
 
-    with _new_folder(given.pop("out", None), arguments.target, "tuned") as folder:
-        job = Tuning.new(arguments.target, _data(arguments), given, arguments.quiet)
-        return _learnt(job.start(folder, (), arguments.quiet).results, folder)
+    with _new_folder(given.get("out"), arguments.target, suffix="tuned") as folder:
+        source = load_model(arguments.target)
+        init = parse_value(values.lasting_place, arguments.target, "RUN")
+        config = resolve_tuning(_data(arguments), given, describe_source(source), init=init)
+        model = job.tune(config, source, Launch(folder=folder, quiet=arguments.quiet))
+    return _run_outcome(model.results, folder)
 
 
 def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
-    flags = given_flags(arguments) | ({} if arguments.env is None else {"env": Setting(None, "--env")})
-    if other := [setting.origin for name, setting in flags.items() if name not in config.CHANGEABLE]:
-        raise InputError(f"{other[0]} applies to an agent's run, and {folder.path} holds a world model's")
-    given = config.parse_given(flags, config.CHANGEABLE)
+    flags = given_flags(arguments)
+    foreign = [setting.origin for name, setting in flags.items() if name not in CHANGEABLE]
+    if arguments.env is not None:
+        foreign.append("--env")
+    if foreign:
+        raise InputError(f"{foreign[0]} applies to an agent's run, and {folder.path} holds a world model's")
+    changes = parse_given(flags, CHANGEABLE)
     with importing():
         from gambol.jobs.world import resume as job
 
-    return _learnt(job.resume(folder, _data(arguments), given, (), arguments.quiet).results, folder)
+    model = job.resume(folder, changes, moved_data=_data(arguments), callbacks=(), quiet=arguments.quiet)
+    return _run_outcome(model.results, folder)
 
 
 def evaluate(arguments: Namespace) -> Outcome:
-    given = _given(arguments, config.EVAL_GROUPS)
+    given = gather(EVAL_GROUPS, given_flags(arguments))
     with importing():
         from gambol.jobs.world import evaluate as job
+        from gambol.world.model import describe_source, load_model
 
-    results = job.evaluate(_load(arguments.target, given), _data(arguments), given, arguments.quiet)
-    return _outcome(results, **{name: given[name] for name in ("video", "report") if name in given})
+    model = load_model(arguments.target, given.get("checkpoint"))
+    config = resolve_evaluation(_data(arguments), given, describe_source(model))
+    model.network.place(config.machine)
+    results = job.evaluate(model, config, quiet=arguments.quiet)
+    return _table_outcome(results, video=config.evaluation.video, report=config.evaluation.report)
 
 
 def plan(arguments: Namespace) -> Outcome:
-    given = _given(arguments, config.PLAN_GROUPS)
+    config = resolve_planning(gather(PLAN_GROUPS, given_flags(arguments)))
     if (arguments.env is None) == (arguments.other_env is None):
         raise InputError("name one env to act in: gambol world plan RUN ENV --goal IMAGE")
     with importing():
         from gambol.jobs.world import plan as job
+        from gambol.world.model import load_model
 
-    results = job.plan(_load(arguments.target, given), arguments.env or arguments.other_env, given, arguments.quiet)
-    lines = {"distance to the goal": f"{number(results['start_distance'])} → {number(results['end_distance'])}"}
-    lines |= {"return": number(results["return_mean"])} | describe_results(results | {"return_mean": None})
-    return Outcome(results, table(lines | ({"video": given["video"]} if "video" in given else {})))
-
-
-def _given(arguments: Namespace, groups: tuple[Any, ...]) -> dict[str, Any]:
-    return config.gather(groups, given_flags(arguments), getattr(arguments, "config", None))
+    model = load_model(arguments.target)
+    model.network.place(config.machine)
+    results = job.plan(model, arguments.env or arguments.other_env, config, quiet=arguments.quiet)
+    lines = {
+        "distance to the goal": f"{number(results['start_distance'])} → {number(results['end_distance'])}",
+        "return": number(results["return_mean"]),
+        **describe_results(results | {"return_mean": None}),
+    }
+    if config.control.video is not None:
+        lines["video"] = config.control.video
+    return Outcome(results, table(lines))
 
 
 def _data(arguments: Namespace) -> Path | None:
     return None if arguments.data is None else parse_path(arguments.data)
 
 
-def _load(path: str, given: dict[str, Any]) -> Any:
-    from gambol.runs.saved import find_checkpoint
-    from gambol.world.model import rebuild_model
-
-    machine = config.group_from(config.MachineOptions, given)
-    return rebuild_model(*find_checkpoint(path, given.get("checkpoint")), machine)
-
-
-def _new_folder(out: str | None, name: str, suffix: str) -> AbstractContextManager["RunFolder | None"]:
-    from gambol.distributed.ranks import find_team
+def _new_folder(out: str | None, target: str, *, suffix: str) -> AbstractContextManager["RunFolder | None"]:
+    """The folder of `--out`, or a new one that is named after the target. Only the main rank has one."""
+    from gambol.distributed.ranks import find_process_group
     from gambol.runs.folder import RunFolder, numbered_folder
 
-    if not find_team().leads:
+    if not find_process_group().is_main:
         return nullcontext()
     if out is None:
-        return numbered_folder(Path(name).resolve().name, suffix)
-    (folder := RunFolder(Path(out))).check_unused()
+        return numbered_folder(Path(target).resolve().name, suffix)
+    folder = RunFolder(Path(out))
+    folder.check_unused()
     return nullcontext(folder)
 
 
-def _learnt(results: dict[str, Any], folder: "RunFolder | None") -> Outcome:
-    """Under torchrun, only the first rank has results."""
-    return _outcome(results, report=folder.report) if results and folder else Outcome({}, "")
+def _run_outcome(results: dict[str, Any], folder: "RunFolder | None") -> Outcome:
+    """Under torchrun, only the main rank has results to print."""
+    if not results or folder is None:
+        return Outcome({}, "")
+    return _table_outcome(results, report=str(folder.report))
 
 
-def _outcome(results: dict[str, Any], **files: Any) -> Outcome:
+def _table_outcome(results: dict[str, Any], **files: str | None) -> Outcome:
+    """The evaluation's table, and under it the `files` that were written."""
     lines = {"clips": f"{results['clips']:,}, held out"}
-    if outside := results.get("outside_distractors"):
+    if "outside_distractors" in results:
+        outside = results["outside_distractors"]
         lines["MAE outside the distractors"] = f"{outside['mae']:.5f}, and {outside['clean_mae']:.5f} without them"
-    lines |= {"steps": f"{results['steps']:,} in {results['seconds']:,.0f} s"} if "steps" in results else {}
-    return Outcome(
-        results, f"{columns(world_table(results))}\n\n{table(lines | {k: str(v) for k, v in files.items()})}"
-    )
+    if "steps" in results:
+        lines["steps"] = f"{results['steps']:,} in {results['seconds']:,.0f} s"
+    lines |= {label: path for label, path in files.items() if path is not None}
+    return Outcome(results, f"{columns(world_table(results))}\n\n{table(lines)}")

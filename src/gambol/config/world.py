@@ -1,28 +1,27 @@
 """The options of the `gambol world` commands, and the presets of a model's size."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
 from gambol.config import values
 from gambol.config.data import DISTANCES, DataOptions, Size, keys
 from gambol.config.declare import Option, option, options_of
-from gambol.config.files import read_config_file
 from gambol.config.objects import DistractorOptions, ObjectOptions
 from gambol.config.options import LAUNCH, MAX_STEPS, OPTIONS
-from gambol.config.resolve import Settings, given_values, parse_group, parse_value
 from gambol.config.values import automatic, choice, optional, real, switch, whole
 from gambol.errors import InputError
 
-CONTEXT = 2  # frames
-Group = TypeVar("Group")
+CONTEXT = 2  # the number of frames that a prediction starts from
+
+# The docstring of each group of options is its title in `--help`.
 
 
 @dataclass(frozen=True)
 class OutOptions:
     """Where the run goes"""
 
-    out: str | None = option(None, values.path, LAUNCH["out"].help)
+    out: str | None = option(None, values.output_path, LAUNCH["out"].help)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,11 @@ class JobOptions:
     checkpoint_every: int | None = option(
         None, automatic(whole(1, MAX_STEPS)), "updates between checkpoints; each minute if unset"
     )
-    validations: int = option(12, whole(1, 10**5), "times that each stage is judged on the validation episodes")
+    validations: int = option(12, whole(1, 10**5), "times that each stage is measured on the validation episodes")
+
+    def __post_init__(self) -> None:
+        if self.minutes is not None and self.steps is not None:
+            raise InputError("give minutes or steps, not both")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class TrainOptions:
     preset: str | None = option(
         None, automatic(choice("tiny", "small", "base")), "tiny, small or base; if unset, tiny on a CPU and else small"
     )
-    init: str | None = option(None, optional(values.path), "a world model to fine-tune")
+    init: str | None = option(None, optional(values.lasting_place), "a world model to fine-tune")
     held_out: float = option(
         0.05, real(0, 0.4, above=True), "share of the episodes for validation, and as many for the evaluation"
     )
@@ -111,7 +114,7 @@ class TuneOptions:
 
 
 @dataclass(frozen=True)
-class JudgeOptions:
+class MetricOptions:
     """Evaluation"""
 
     clips: int | None = option(None, automatic(whole(2, 10**7)), "clips to evaluate on; the preset's if unset")
@@ -128,8 +131,8 @@ class WorldEvalOptions:
     temperature: float = option(0.5, real(0, 100, above=True), "of cool sampling")
     top_k: int | None = option(None, optional(whole(1, 7)), "sample each digit from its k likeliest levels")
     search: int | None = option(None, optional(whole(2, 1024)), "also search among this many futures")
-    video: str | None = option(None, values.path, "draw predictions into this .mp4, .webm or .gif file")
-    report: str | None = option(None, values.path, "write a page with the table and moving pictures")
+    video: str | None = option(None, values.output_path, "draw predictions into this .mp4, .webm or .gif file")
+    report: str | None = option(None, values.output_path, "write a page with the table and moving pictures")
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ class ControlOptions:
     steps: int = option(50, whole(1, 10**6), "steps of the model in an episode, at most")
     horizon: int | None = option(None, whole(1, 1024), "steps to look ahead; twice the model's horizon if unset")
     replan_every: int = option(2, whole(1, 1024), "steps between plans")
-    video: str | None = option(None, values.path, "film into this .mp4, .webm or .gif file")
+    video: str | None = option(None, values.output_path, "film into this .mp4, .webm or .gif file")
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
 
 
@@ -167,14 +170,17 @@ class WorldDataOptions(DataOptions):
     state: tuple[str, ...] | None = option(None, keys, "vectors that the model also sees and predicts; none if unset")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Preset:
+    """A size of model, with the options that suit it."""
+
     side: int | Size  # the longest that larger frames are shrunk to, or the size of all frames
     clips: int  # for an evaluation
-    tuning: Mapping[str, Any]
-    options: Mapping[str, Any]
+    training: Mapping[str, Any] = field(default_factory=dict)
+    tuning: Mapping[str, Any] = field(default_factory=dict)
 
     def size_for(self, size: Size) -> Size:
+        """The size at which the model sees frames that are stored at this size."""
         if not isinstance(self.side, int):
             return self.side
         scale = min(1, self.side / max(size))
@@ -182,70 +188,52 @@ class Preset:
 
 
 PRESETS = {
-    "tiny": Preset(64, 256, {}, {}),
+    "tiny": Preset(side=64, clips=256),
     "small": Preset(
-        128,
-        256,
-        {"group": 16, "learning_rate": 1.5e-4},
-        {"tokens": 3, "tokenizer_width": 192, "tokenizer_layers": 4, "width": 256, "layers": 8, "heads": 4}
-        | {"attend_every": 2, "batch_size": 16, "tokenizer_batch": 128, "learning_rate": 0.01},
+        side=128,
+        clips=256,
+        training={
+            "tokens": 3,
+            "tokenizer_width": 192,
+            "tokenizer_layers": 4,
+            "width": 256,
+            "layers": 8,
+            "heads": 4,
+            "attend_every": 2,
+            "batch_size": 16,
+            "tokenizer_batch": 128,
+            "learning_rate": 0.01,
+        },
+        tuning={"group": 16, "learning_rate": 1.5e-4},
     ),
     "base": Preset(
-        (256, 320),
-        64,
-        {"group": 16, "learning_rate": 5e-5},
-        {"horizon": 7, "order": "sequential", "patch": 32, "tokens": 4, "tokenizer_width": 768, "tokenizer_layers": 4}
-        | {"width": 1152, "layers": 12, "heads": 18, "attend_every": 1, "key_pool": 1}
-        | {"batch_size": 4, "tokenizer_batch": 32, "accumulate": 8, "learning_rate": 0.003},
+        side=(256, 320),
+        clips=64,
+        training={
+            "horizon": 7,
+            "order": "sequential",
+            "patch": 32,
+            "tokens": 4,
+            "tokenizer_width": 768,
+            "tokenizer_layers": 4,
+            "width": 1152,
+            "layers": 12,
+            "heads": 18,
+            "attend_every": 1,
+            "key_pool": 1,
+            "batch_size": 4,
+            "tokenizer_batch": 32,
+            "accumulate": 8,
+            "learning_rate": 0.003,
+        },
+        tuning={"group": 16, "learning_rate": 5e-5},
     ),
 }
 
 
 def table_of(*groups: Any) -> dict[str, Option]:
+    """The options of all these groups, by name."""
     return {name: entry for group in groups for name, entry in options_of(group).items()}
-
-
-def group_from(kind: type[Group], given: Mapping[str, Any]) -> Group:
-    """The group of those of the unparsed values that belong to it."""
-    names = options_of(kind)
-    return parse_group(kind, {name: value for name, value in given.items() if name in names})
-
-
-def parse_given(settings: Settings, table: Mapping[str, Option]) -> dict[str, Any]:
-    """Parsed now, so that an error names the flag. What is unset is left out."""
-    parsed = {name: parse_value(table[name].parse, value, origin) for name, (value, origin) in settings.items()}
-    return {name: value for name, value in parsed.items() if value is not None}
-
-
-def gather(groups: tuple[Any, ...], settings: Settings, file: Any = None) -> dict[str, Any]:
-    """The options of a file, and over them those of flags or keywords."""
-    table = table_of(*groups)
-    from_file = {} if file is None else given_values(read_config_file(file, table))
-    if {"minutes", "steps"} & settings.keys():
-        from_file = {name: value for name, value in from_file.items() if name not in ("minutes", "steps")}
-    return {name: value for name, value in from_file.items() if value is not None} | parse_given(settings, table)
-
-
-def flat(*groups: Any) -> dict[str, Any]:
-    return {entry.name: getattr(group, entry.name) for group in groups for entry in fields(group)}
-
-
-@dataclass(frozen=True)
-class Budget:
-    """An amount of updates, or of seconds."""
-
-    total: float
-    is_steps: bool
-
-    @classmethod
-    def of(cls, job: JobOptions) -> Self:
-        return cls(60 * (job.minutes or 0), False) if job.steps is None else cls(job.steps, True)
-
-
-def with_budget(job: JobOptions, minutes: float) -> JobOptions:
-    if job.minutes is not None and job.steps is not None:
-        raise InputError("give minutes or steps, not both")
-    return replace(job, minutes=minutes) if job.minutes is job.steps is None else job
 
 
 TRAIN_GROUPS = (
@@ -255,13 +243,13 @@ TRAIN_GROUPS = (
     ModelOptions,
     WorldDataOptions,
     ObjectOptions,
-    JudgeOptions,
+    MetricOptions,
     MachineOptions,
 )
-TUNE_GROUPS = (OutOptions, JobOptions, TuneOptions, WorldDataOptions, JudgeOptions, MachineOptions)
-EVAL_GROUPS = (WorldEvalOptions, JudgeOptions, DistractorOptions, WorldDataOptions, MachineOptions)
+TUNE_GROUPS = (OutOptions, JobOptions, TuneOptions, WorldDataOptions, MetricOptions, MachineOptions)
+EVAL_GROUPS = (WorldEvalOptions, MetricOptions, DistractorOptions, WorldDataOptions, MachineOptions)
 PLAN_GROUPS = (ControlOptions, PlanOptions, MachineOptions)
 # What `resume` may change. None of it changes what an update computes, but for the precision.
-CHANGEABLE = table_of(MachineOptions, JudgeOptions) | {
-    name: entry for name, entry in options_of(JobOptions).items() if name != "seed"
+CHANGEABLE = {
+    name: entry for name, entry in table_of(MachineOptions, MetricOptions, JobOptions).items() if name != "seed"
 }

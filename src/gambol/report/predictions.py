@@ -6,32 +6,45 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 FRAMES_PER_SECOND = 4
-_TINT, _BACK, _INK = np.array([255, 140, 0]), "#1f2937", "#e5e7eb"
-_LEAST_SIDE, _GAP, _LABEL = 192, 4, 18
+_BACKGROUND = "#1f2937"
+_TEXT_COLOUR = "#e5e7eb"
+_REGION_COLOUR = np.array([255, 140, 0])
+_REGION_OPACITY = 0.35
+_ERROR_GAINS = (6, 3, 1)  # of red, green and blue, so that errors go from black through orange to white
+_ZOOMED_SIDE = 192  # small frames are enlarged to at most this many pixels
+_MIN_PANEL_WIDTH = 100  # room for a label
+_GAP = 4
+_LABEL_HEIGHT = 18
+_LABEL_MARGIN = 2
+_FONT_SIZE = 12
 
 
 def draw_panels(panels: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A column for each label, and a row for each camera of its uint8 (cameras, H, W, 3)."""
+    """One picture, with a column for each label, and a row for each camera of its uint8 (cameras, H, W, 3)."""
     cameras, height, width, _ = next(iter(panels.values())).shape
-    zoom = max(1, _LEAST_SIDE // max(height, width))
-    across, down = max(zoom * width, 100) + _GAP, zoom * height + _GAP
-    picture = Image.new("RGB", (len(panels) * across - _GAP, _LABEL + cameras * down - _GAP), _BACK)
+    zoom = max(1, _ZOOMED_SIDE // max(height, width))
+    column_width = max(zoom * width, _MIN_PANEL_WIDTH) + _GAP
+    row_height = zoom * height + _GAP
+    size = (len(panels) * column_width - _GAP, _LABEL_HEIGHT + cameras * row_height - _GAP)
+    picture = Image.new("RGB", size, _BACKGROUND)
     for column, (label, frames) in enumerate(panels.items()):
-        ImageDraw.Draw(picture).text((column * across + 2, 2), label, _INK, font_size=12)
+        left = column * column_width
+        ImageDraw.Draw(picture).text((left + _LABEL_MARGIN, _LABEL_MARGIN), label, _TEXT_COLOUR, font_size=_FONT_SIZE)
         for row, frame in enumerate(frames):
-            picture.paste(
-                Image.fromarray(frame.repeat(zoom, 0).repeat(zoom, 1)), (column * across, _LABEL + row * down)
-            )
+            zoomed = Image.fromarray(frame.repeat(zoom, axis=0).repeat(zoom, axis=1))
+            picture.paste(zoomed, (left, _LABEL_HEIGHT + row * row_height))
     return np.asarray(picture)
 
 
-def draw_prediction(truth: np.ndarray, predicted: np.ndarray, masks: np.ndarray, context: int) -> list[np.ndarray]:
+def draw_prediction(truth: np.ndarray, predicted: np.ndarray, masks: np.ndarray, *, context: int) -> list[np.ndarray]:
     """A picture for each of (T, cameras, H, W, 3) frames, the first `context` of which were given."""
     errors = np.abs(truth.astype(np.int16) - predicted).mean(axis=-1, keepdims=True)
-    errors = (errors * [6, 3, 1]).clip(0, 255).astype(np.uint8)  # black, through orange, to white
-    regions = np.where(masks[..., None], 0.65 * truth + 0.35 * _TINT, truth).astype(np.uint8)
+    errors = (errors * _ERROR_GAINS).clip(0, 255).astype(np.uint8)
+    tinted = (1 - _REGION_OPACITY) * truth + _REGION_OPACITY * _REGION_COLOUR
+    regions = np.where(masks[..., None], tinted, truth).astype(np.uint8)
     pictures = []
-    for at, frames in enumerate(zip(truth, predicted, errors, regions, strict=True)):
-        second = "given" if at < context else f"predicted, step {at - context + 1}"
-        pictures.append(draw_panels(dict(zip(("truth", second, "error", "moving regions"), frames, strict=True))))
+    for time in range(len(truth)):
+        label = "given" if time < context else f"predicted, step {time - context + 1}"
+        panels = {"truth": truth[time], label: predicted[time], "error": errors[time], "moving regions": regions[time]}
+        pictures.append(draw_panels(panels))
     return pictures

@@ -1,7 +1,8 @@
-"""A user's frames, actions and states as a network's tensors, and its frames back in the user's form."""
+"""A user's frames, actions and states as a network's tensors, and its frames back in the user's format."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,109 +14,138 @@ from gambol.config.world import CONTEXT
 from gambol.errors import InputError
 from gambol.frames import resize
 from gambol.nets.tensors import frames_to_tensor, to_tensor
-from gambol.world.actions import to_row
-from gambol.world.judge import to_pixels
-from gambol.world.network import Network, Past
+from gambol.spaces.flat import flatten_action
+from gambol.world.network import Context, VideoNetwork
 
 MAX_STEPS = 100_000
-_FORMS = "uint8 (..., H, W, 3), or floats (..., 3, H, W) in [0, 1]"
+FRAME_AXES = 4  # cameras, colours, height and width
+_FORMATS = "uint8 (..., H, W, 3), or floats (..., 3, H, W) in [0, 1]"
+_FLOAT_TOLERANCE = 0.01  # how far a float frame may stray from [0, 1]
 
 
-class Form(NamedTuple):
-    """How frames were given, and so how they go back."""
+@dataclass(frozen=True, kw_only=True)
+class FrameFormat:
+    """How a user gave frames, and so how they are returned."""
 
-    cameras: list[str] | None  # None for a bare array
     is_tensor: bool
     is_float: bool
     channels_last: bool
+    cameras: list[str] | None = None  # the keys of a dict, or None for a bare array
     is_batch: bool = True
 
-    def give(self, frames: Tensor) -> Any:
-        """From (B, ..., cameras, 3, H, W)."""
-        films = [self._film(film) for film in (frames if self.is_batch else frames[0]).unbind(dim=-4)]
-        return films[0] if self.cameras is None else dict(zip(self.cameras, films, strict=True))
+    def convert(self, frames: Tensor) -> Any:
+        """Turn (B, ..., cameras, 3, H, W) frames into this format."""
+        if not self.is_batch:
+            frames = frames[0]
+        videos = [self._convert_video(video) for video in frames.unbind(dim=-FRAME_AXES)]
+        return videos[0] if self.cameras is None else dict(zip(self.cameras, videos, strict=True))
 
-    def _film(self, film: Tensor) -> Any:
-        film = film.movedim(-3, -1) if self.is_float else torch.from_numpy(to_pixels(film))
-        film = (film if self.channels_last else film.movedim(-1, -3)).contiguous()
-        return film if self.is_tensor else film.cpu().numpy()
+    def _convert_video(self, video: Tensor) -> Any:
+        video = video.movedim(-3, -1) if self.is_float else torch.from_numpy(to_pixels(video))
+        if not self.channels_last:
+            video = video.movedim(-1, -3)
+        return video.contiguous() if self.is_tensor else video.contiguous().cpu().numpy()
 
 
-def read_frames(network: Network, frames: Any, name: str) -> tuple[Tensor, Form]:
-    """(..., cameras, 3, H, W), resized to the model's size."""
-    cameras, is_named = network.layout.cameras, isinstance(frames, Mapping)
-    if set(frames) != set(cameras) if is_named else len(cameras) > 1:
+def to_pixels(frames: Tensor) -> np.ndarray:
+    """Turn float (..., 3, H, W) frames in [0, 1] into uint8 (..., H, W, 3)."""
+    return (255 * frames).round_().byte().movedim(-3, -1).contiguous().cpu().numpy()
+
+
+def read_frames(network: VideoNetwork, frames: Any, name: str) -> tuple[Tensor, FrameFormat]:
+    """Frames as (..., cameras, 3, H, W), resized to the model's size. `name` is the argument's, for errors."""
+    cameras = network.layout.cameras
+    is_named = isinstance(frames, Mapping)
+    by_camera = frames if is_named else {cameras[0]: frames}
+    if set(by_camera) != set(cameras):
         given = f"has {', '.join(map(str, frames))}" if is_named else "is one array"
         raise InputError(f"the model's cameras are {', '.join(cameras)}, and {name} {given}; give a dict of them")
-    films, forms = zip(*(_read_film(network, frames[c] if is_named else frames, name) for c in cameras), strict=True)
-    if len({film.shape for film in films}) > 1:
-        raise InputError(f"the cameras of {name} differ in shape: {[tuple(film.shape[:-3]) for film in films]}")
-    return torch.stack(films, dim=-4), forms[0]._replace(cameras=cameras if is_named else None)
+    videos, formats = zip(*(_read_video(network, by_camera[camera], name) for camera in cameras), strict=True)
+    if len({video.shape for video in videos}) > 1:
+        raise InputError(f"the cameras of {name} differ in shape: {[tuple(video.shape[:-3]) for video in videos]}")
+    return torch.stack(videos, dim=-FRAME_AXES), replace(formats[0], cameras=cameras if is_named else None)
 
 
-def _read_film(network: Network, film: Any, name: str) -> tuple[Tensor, Form]:
-    array = _array(film, name)
-    channels_last, is_float = array.shape[-1:] == (3,), array.dtype.kind == "f"
-    if array.ndim < 3 or not array.size or not (channels_last or array.shape[-3] == 3):
-        raise InputError(f"{name} must be {_FORMS}, got {array.dtype} {array.shape}")
-    if not (array.min() >= -0.01 and array.max() <= (1.01 if is_float else 255)):
-        raise InputError(f"{name} must be {_FORMS}, got {array.dtype} from {array.min():g} to {array.max():g}")
-    array, size = array if channels_last else np.moveaxis(array, -3, -1), network.layout.size
-    pixels = np.ascontiguousarray(np.rint(255 * array.clip(0, 1)) if is_float else array, np.uint8)
-    if pixels.shape[-3:-1] != size:
-        resized = [resize(frame, *size) for frame in pixels.reshape(-1, *pixels.shape[-3:])]
-        pixels = np.reshape(resized, (*pixels.shape[:-3], *size, 3))
-    return frames_to_tensor(pixels.copy(), network.device), Form(None, torch.is_tensor(film), is_float, channels_last)
+def read_context(network: VideoNetwork, context: Any, state: Any) -> tuple[Context, FrameFormat]:
+    """A batch of contexts. Of more than two frames the last two are taken. A single one stands for a scene at rest."""
+    frames, frame_format = read_frames(network, context, "context")
+    leading = frames.shape[:-FRAME_AXES]
+    if len(leading) > 2:
+        raise InputError(f"context is one frame, a clip or a batch of clips, and has {len(leading)} leading axes")
+    states = _read_states(network, state, leading)
+    for _ in range(2 - len(leading)):  # add the axes for time and for the batch
+        frames = frames[None]
+        states = states[None]
+    last_times = [max(0, frames.shape[1] - back) for back in range(CONTEXT, 0, -1)]
+    return Context(frames[:, last_times], states[:, last_times]), replace(frame_format, is_batch=len(leading) == 2)
 
 
-def read_past(network: Network, context: Any, state: Any) -> tuple[Past, Form]:
-    """Of more than two frames the last two are taken. A single one stands for a scene at rest."""
-    frames, form = read_frames(network, context, "context")
-    if frames.ndim > 6:
-        raise InputError(f"context is one frame, a clip or a batch of clips, and has {frames.ndim - 4} leading axes")
-    leading, width = frames.shape[:-4], network.layout.state_dim
-    if (state is None) != (width == 0):
-        wanted = f"the state of each context frame: {width} values, from {', '.join(network.layout.state_names)}"
-        raise InputError(f"this model takes {wanted if width else 'no state'}")
-    states = np.empty((*leading, 0)) if state is None else _array(state, "state")
-    if states.shape != (*leading, width):
-        raise InputError(f"state must have the shape {(*leading, width)}, got {states.shape}")
-    parts = frames, to_tensor(network.layout.state.standardize(states), network.device)
-    clips = [part[(None,) * (2 - len(leading))] for part in parts]
-    last = [max(0, clips[0].shape[1] - back) for back in range(CONTEXT, 0, -1)]
-    return Past(*(part[:, last] for part in clips)), form._replace(is_batch=len(leading) == 2)
-
-
-def read_actions(network: Network, actions: Any, steps: int | None, clips: int, is_batch: bool) -> Tensor:
-    """(B, T, features)"""
-    coding, leading = network.layout.actions, (clips,) if is_batch else ()
-    if actions is None and not coding.width:
+def read_actions(network: VideoNetwork, actions: Any, steps: int | None, *, clips: int, is_batch: bool) -> Tensor:
+    """Actions as (B, T, features). A model without actions takes a number of `steps` instead."""
+    width = network.layout.actions.width
+    if actions is None and width == 0:
         count = parse_value(values.whole(1, MAX_STEPS), network.options.horizon if steps is None else steps, "steps")
         return torch.empty(clips, count, 0, device=network.device)
     if actions is None or steps is not None:
-        raise InputError(f"this model takes actions of {coding.width} values, and their number decides the steps")
-    rows = read_rows(network, actions, leading, "actions")
+        raise InputError(f"this model takes actions of {width} values, and their number decides the steps")
+    rows = read_action_rows(network, actions, "actions", leading=(clips,) if is_batch else ())
     if not 1 <= rows.shape[-2] <= MAX_STEPS:
         raise InputError(f"expected 1 to {MAX_STEPS:,} actions, got {rows.shape[-2]:,}")
-    return to_tensor(coding.encode(rows if is_batch else rows[None]), network.device)
+    return to_tensor(network.layout.actions.encode(rows if is_batch else rows[None]), network.device)
 
 
-def read_rows(network: Network, actions: Any, leading: tuple[int, ...], name: str) -> np.ndarray:
-    """(*leading, T, width), from an array or from a list of actions of a Dict or Tuple space."""
-    coding = network.layout.actions
-    is_nested = coding.space is not None and coding.space.shape is None
-    if is_nested and isinstance(actions, list | tuple) and len(actions) and isinstance(actions[0], Mapping | tuple):
-        actions = [to_row(coding.space, action) for action in actions]  # type: ignore[arg-type]
-    rows = _array(actions, name).astype(np.float32)
-    each = rows.shape[len(leading) + 1 :]
-    if rows.ndim <= len(leading) or rows.shape[: len(leading)] != leading or np.prod(each) != coding.width:
-        wanted = ", ".join(map(str, (*leading, "steps", coding.width)))
-        takes = f"takes {name} of shape ({wanted})" if coding.width else "takes no actions, only steps=N"
+def read_action_rows(network: VideoNetwork, actions: Any, name: str, *, leading: tuple[int, ...] = ()) -> np.ndarray:
+    """Rows as (*leading, T, width), from an array or from a list of actions of a Dict or Tuple space."""
+    space = network.layout.actions.space
+    width = network.layout.actions.width
+    is_nested = isinstance(actions, list | tuple) and len(actions) > 0 and isinstance(actions[0], Mapping | tuple)
+    if is_nested and space is not None and space.shape is None:
+        actions = [flatten_action(space, action) for action in actions]
+    rows = _finite_array(actions, name).astype(np.float32)
+    time_axis = len(leading)
+    if rows.ndim <= time_axis or rows.shape[:time_axis] != leading or np.prod(rows.shape[time_axis + 1 :]) != width:
+        wanted = ", ".join(map(str, (*leading, "steps", width)))
+        takes = f"takes {name} of shape ({wanted})" if width else "takes no actions, only steps=N"
         raise InputError(f"the model {takes}, and got {rows.shape}")
-    return rows.reshape(*rows.shape[: len(leading) + 1], coding.width)
+    return rows.reshape(*rows.shape[: time_axis + 1], width)
 
 
-def _array(value: Any, name: str) -> np.ndarray:
+def _read_video(network: VideoNetwork, video: Any, name: str) -> tuple[Tensor, FrameFormat]:
+    """One camera's frames as (..., 3, H, W)."""
+    array = _finite_array(video, name)
+    channels_last = array.shape[-1:] == (3,)
+    is_float = array.dtype.kind == "f"
+    if array.ndim < 3 or array.size == 0 or not (channels_last or array.shape[-3] == 3):
+        raise InputError(f"{name} must be {_FORMATS}, got {array.dtype} {array.shape}")
+    if array.min() < -_FLOAT_TOLERANCE or array.max() > (1 + _FLOAT_TOLERANCE if is_float else 255):
+        raise InputError(f"{name} must be {_FORMATS}, got {array.dtype} from {array.min():g} to {array.max():g}")
+    if not channels_last:
+        array = np.moveaxis(array, -3, -1)
+    pixels = np.array(np.rint(255 * array.clip(0, 1)) if is_float else array, np.uint8, order="C")
+    size = network.layout.size
+    if pixels.shape[-3:-1] != size:
+        resized = [resize(frame, *size) for frame in pixels.reshape(-1, *pixels.shape[-3:])]
+        pixels = np.reshape(resized, (*pixels.shape[:-3], *size, 3))
+    frame_format = FrameFormat(is_tensor=torch.is_tensor(video), is_float=is_float, channels_last=channels_last)
+    return frames_to_tensor(pixels, network.device), frame_format
+
+
+def _read_states(network: VideoNetwork, state: Any, leading: tuple[int, ...]) -> Tensor:
+    """The state of each frame, in standard units."""
+    layout = network.layout
+    if state is not None and layout.state_dim == 0:
+        raise InputError("this model takes no state")
+    if state is None and layout.state_dim > 0:
+        names = ", ".join(layout.state_names)
+        raise InputError(f"this model takes the state of each context frame: {layout.state_dim} values, from {names}")
+    shape = (*leading, layout.state_dim)
+    states = np.empty(shape) if state is None else _finite_array(state, "state")
+    if states.shape != shape:
+        raise InputError(f"state must have the shape {shape}, got {states.shape}")
+    return to_tensor(layout.state.standardize(states), network.device)
+
+
+def _finite_array(value: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(value.detach().cpu() if torch.is_tensor(value) else value)
     except (ValueError, TypeError) as error:

@@ -2,63 +2,82 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from gambol.config.data import Size
-from gambol.config.world import CONTEXT
 from gambol.episodes import Clips, Episodes
 from gambol.errors import InputError
 from gambol.storage import Tree
-from gambol.world.actions import ActionCoding, Spread
-from gambol.world.splits import spread_evenly
+from gambol.world.actions import ActionFeatures
+from gambol.world.statistics import ColumnStats
 
-MAX_CELLS, MAX_STATE = 4096, 4096
-_START_BYTES, _MOST_STARTS = 2**22, 128
+MAX_CELLS = 4096
+MAX_STATE = 4096
+_REWARD_SCALE_TOLERANCE = 3  # new rewards that differ by more than this factor get a standardisation of their own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layout:
+    """The shapes and the statistics of a model's data."""
+
     cameras: list[str]
     size: Size
     stride: int
     fps: float | None
-    actions: ActionCoding
+    actions: ActionFeatures
     state_names: list[str]
-    state: Spread  # with no columns if there is no state
-    rewards: Spread | None
-    has_ends: bool
+    state: ColumnStats  # with no columns if there is no state
+    rewards: ColumnStats | None
+    has_ends: bool  # whether any episode terminated
 
     @classmethod
-    def measure(cls, data: Episodes, clips: Clips, stride: int) -> Self:
-        """On the episodes of these clips."""
+    def measure(cls, data: Episodes, clips: Clips, *, stride: int) -> Self:
+        """Measure the episodes that these clips come from."""
         if (data.state_dim or 0) > MAX_STATE:
             raise InputError(f"the state has {data.state_dim:,} values; the limit is {MAX_STATE:,}")
         assert data.size is not None
+        action_rows = partial(episode_rows, clips, "actions")
+        has_rewards = clips.take([0]).rewards is not None
+        return cls(
+            cameras=data.cameras,
+            size=data.size,
+            stride=stride,
+            fps=data.fps,
+            actions=ActionFeatures.measure(action_rows, data.whole_actions, data.action_space, stride=stride),
+            state_names=data.state_names,
+            state=ColumnStats.measure(episode_rows(clips, "states"), data.state_dim or 0),
+            rewards=ColumnStats.measure(episode_rows(clips, "rewards"), width=1) if has_rewards else None,
+            has_ends=any(ends.any() for ends in episode_rows(clips, "terminated")),
+        )
 
-        def rows(name: str) -> Iterator[np.ndarray]:
-            for episode in clips.spans[:, 0]:
-                found = clips.column(name, episode)
-                yield np.empty((1, 0), np.float32) if found is None else found.reshape(len(found), -1)
-
-        actions = ActionCoding.measure(lambda: rows("actions"), data.whole_actions, data.action_space, stride)
-        state, first = Spread.measure(rows("states"), data.state_dim or 0), clips.take([0])
-        rewards = None if first.rewards is None else Spread.measure(rows("rewards"), 1)
-        has_ends = any(ends.any() for ends in rows("terminated"))
-        return cls(data.cameras, data.size, stride, data.fps, actions, data.state_names, state, rewards, has_ends)
+    def widened(self, data: Episodes, clips: Clips) -> Self:
+        """The layout for learning from other data as well: its actions, rewards and ends are all within range."""
+        other = Layout.measure(data, clips, stride=self.stride)
+        return replace(
+            self,
+            actions=self.actions.widened(other.actions, partial(episode_rows, clips, "actions")),
+            state=self.state.widened(other.state),
+            rewards=_widened_rewards(self.rewards, other.rewards),
+            has_ends=self.has_ends or other.has_ends,
+        )
 
     @property
     def state_dim(self) -> int:
         return len(self.state.mean)
 
     def grid(self, patch: int) -> tuple[int, int, int]:
-        """Cameras, rows and columns of cells."""
+        """The numbers of cameras, and of rows and columns of cells."""
         return cell_grid(len(self.cameras), self.size, patch)
 
     def check(self, data: Episodes) -> None:
         """Refuse data that this model cannot read."""
+        if len(data.cameras) != len(self.cameras):
+            chosen = ", ".join(data.cameras) or "none"
+            raise InputError(f"the model's cameras are {', '.join(self.cameras)}, and those chosen are {chosen}")
         for what, own, other in (
             ("actions of", self.actions.width, data.action_dim or 0),
             ("a state of", self.state_dim, data.state_dim or 0),
@@ -67,34 +86,50 @@ class Layout:
                 raise InputError(f"the model takes {what} {own} values, and {data.path} has {what} {other}")
 
     def state_dict(self) -> Tree:
-        nested = {"actions": self.actions.state_dict(), "state": vars(self.state)}
-        return vars(self) | nested | {"rewards": None if self.rewards is None else vars(self.rewards)}
+        return vars(self) | {
+            "actions": self.actions.state_dict(),
+            "state": self.state.state_dict(),
+            "rewards": None if self.rewards is None else self.rewards.state_dict(),
+        }
 
     @classmethod
     def from_state(cls, state: Tree) -> Self:
-        nested: Tree = {"actions": ActionCoding.from_state(state["actions"]), "state": Spread(**state["state"])}
-        rewards = None if state["rewards"] is None else Spread(**state["rewards"])
-        nested |= {"size": tuple(state["size"]), "rewards": rewards}
-        return cls(**state | nested)
+        rebuilt: Tree = {
+            "size": tuple(state["size"]),
+            "actions": ActionFeatures.from_state(state["actions"]),
+            "state": ColumnStats.from_state(state["state"]),
+            "rewards": None if state["rewards"] is None else ColumnStats.from_state(state["rewards"]),
+        }
+        return cls(**(state | rebuilt))
 
 
-def first_contexts(clips: Clips) -> Tree:
-    """For the model as an env: the starts of some episodes, or with only a few, clips from all over them."""
-    first = (
-        clips.within(np.c_[clips.spans[:, :2], clips.spans[:, 1] + clips.length]) if len(clips.spans) >= 8 else clips
-    )
-    frame_bytes = sum(frames[0, 0].nbytes for frames in first.take([0]).frames.values())
-    batch = first.take(spread_evenly(first, min(_MOST_STARTS, max(4, _START_BYTES // (CONTEXT * frame_bytes)))))
-    frames = np.stack([frames[:, :CONTEXT] for frames in batch.frames.values()], axis=2)
-    states = np.empty((len(frames), CONTEXT, 0), np.float32) if batch.states is None else batch.states[:, :CONTEXT]
-    return {"frames": frames, "states": states, "longest": int((clips.spans[:, 2] - clips.spans[:, 1]).max()) - CONTEXT}
+def episode_rows(clips: Clips, name: str) -> Iterator[np.ndarray]:
+    """The (steps, width) rows of one kind for each episode. If the data has none, the width is 0."""
+    for episode in clips.spans[:, 0]:
+        rows = clips.column(name, episode)
+        yield np.empty((1, 0), np.float32) if rows is None else rows.reshape(len(rows), -1)
 
 
 def cell_grid(cameras: int, size: Size, patch: int) -> tuple[int, int, int]:
-    grid = cameras, -(-size[0] // patch), -(-size[1] // patch)
+    """The numbers of cameras, and of rows and columns of cells. It refuses too many cells."""
+    grid = (cameras, math.ceil(size[0] / patch), math.ceil(size[1] / patch))
     if math.prod(grid) > MAX_CELLS:
         raise InputError(
             f"frames of {size[0]}×{size[1]} make {math.prod(grid):,} cells for all cameras, and the limit is "
             f"{MAX_CELLS:,}. Lower --size, or raise --patch."
         )
     return grid
+
+
+def _widened_rewards(old: ColumnStats | None, new: ColumnStats | None) -> ColumnStats | None:
+    """The range covers both. The old standardisation stays if it suits the new rewards, so the head stays true.
+
+    Otherwise the new rewards would be so large that their loss swamps the transformer's, or so small that the head
+    could not tell them apart.
+    """
+    if old is None or new is None:
+        return old or new
+    shift = abs(new.mean - old.mean).item() / old.std.item()
+    ratio = (new.std / old.std).item() if (new.high > new.low).item() else 1.0
+    is_suitable = max(shift, ratio, 1 / ratio) <= _REWARD_SCALE_TOLERANCE and (old.high > old.low).item()
+    return old.widened(new) if is_suitable else new.widened(old)

@@ -2,34 +2,45 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Env, Space
+from torch import Tensor
 
 from gambol.config import values
 from gambol.config.data import Size
+from gambol.config.memory import memory_advice
 from gambol.config.resolve import parse_group, parse_value
-from gambol.config.world import MachineOptions, PlanOptions
+from gambol.config.world import MachineOptions, PlanOptions, WorldDataOptions
+from gambol.config.world_resolve import SourceModel, stored_group
 from gambol.errors import InputError
-from gambol.nets.tensors import checked_device
 from gambol.runs.checkpoint import Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
-from gambol.world import fsq, planning, search
-from gambol.world.actions import from_row
+from gambol.spaces.flat import unflatten_action
+from gambol.world import fsq
 from gambol.world.env import WorldEnv
-from gambol.world.files import Origin, rebuild_world, world_state
-from gambol.world.inputs import Form, read_actions, read_frames, read_past, read_rows
-from gambol.world.network import Network, Past
-from gambol.world.rollout import Imagined, imagine
-from gambol.world.sampling import Sampler
+from gambol.world.files import rebuild_world, world_state
+from gambol.world.imagination import Futures, imagine
+from gambol.world.inputs import FRAME_AXES, FrameFormat, read_action_rows, read_actions, read_context, read_frames
+from gambol.world.network import Context, VideoNetwork
+from gambol.world.planning import plan_actions
+from gambol.world.provenance import Provenance
+from gambol.world.sampling import SEED_LIMIT, Sampler
+from gambol.world.search import CRITERIA, search
+from gambol.world.task import ImaginedTask
 
 PathLike = str | os.PathLike[str]
+_MAX_CANDIDATES = 4096
+_MAX_PLAN_STEPS = 1024
+_MAX_TEMPERATURE = 100
 
 
 class Prediction(NamedTuple):
-    """A row for each step. What the training data lacked is None."""
+    """An imagined future, with a row for each step. What the training data lacked is None."""
 
     frames: Any
     states: np.ndarray | None
@@ -43,31 +54,38 @@ class WorldModel:
 
     Frames are uint8 (..., H, W, 3) or floats (..., 3, H, W) in [0, 1], as arrays or tensors, and for several cameras a
     dict of those. They are resized to `size`, and come back at that size in the form given.
+
+    `network`, `provenance` and `header` are for gambol's own modules, and their contents may change.
     """
 
-    def __init__(self, network: Network, origin: Origin, header: Header, steps: int) -> None:
-        self._network, self._origin, self._header, self.steps = network, origin, header, steps
+    def __init__(self, network: VideoNetwork, origin: Provenance, header: Header, steps: int) -> None:
+        self.network = network
+        self.provenance = origin
+        self.header = header
+        self.steps = steps
         self.results: dict[str, Any] = {}
 
     @property
     def size(self) -> Size:
-        """(height, width)"""
-        return self._network.layout.size
+        """The frames' (height, width)."""
+        return self.network.layout.size
 
     @property
     def cameras(self) -> list[str]:
-        return list(self._network.layout.cameras)
+        return list(self.network.layout.cameras)
 
     @property
     def horizon(self) -> int:
-        return self._network.options.horizon
+        """How many frames it has learnt to predict from one context."""
+        return self.network.options.horizon
 
     @property
     def action_space(self) -> Space | None:
-        return self._network.layout.actions.space
+        """The space of one step's action, or None if the data had no actions."""
+        return self.network.layout.actions.space
 
     def predict(self, context: Any, actions: Any = None, **options: Any) -> Any:
-        """A frame for each action. The first action is the one taken at the context's last frame.
+        """Predict a frame for each action. The first action is the one taken at the context's last frame.
 
         `context` is two frames, or a batch of such. `options` are those of `imagine`.
         """
@@ -92,10 +110,9 @@ class WorldModel:
             temperature: 0 is greedy, and 1 samples from the model as it is.
             top_k: Sample each digit from this many of its likeliest levels.
         """
-        network, sampler = self._network, make_sampler(temperature, top_k, seed)
-        return self._each(
-            lambda past, some: imagine(network, past, some, sampler, reads=True), 1, context, actions, steps, state
-        )
+        sampler = _make_sampler(temperature, top_k, seed)
+        predictor = partial(imagine, self.network, sampler=sampler, with_outcomes=True)
+        return self._predict_with(predictor, context, actions, steps=steps, state=state, copies=1)
 
     def search(
         self,
@@ -115,18 +132,18 @@ class WorldModel:
 
         With `beam`, only that many futures go on after each frame, and branch again.
         """
-        count = parse_value(values.whole(1, 4096), candidates, "candidates")
-        how = (
-            make_sampler(temperature, top_k, seed),
-            count,
-            parse_value(values.choice(*search.CRITERIA), by, "by"),
-            parse_value(values.optional(values.whole(1, count)), beam, "beam"),
+        candidates = parse_value(values.whole(1, _MAX_CANDIDATES), candidates, "candidates")
+        predictor = partial(
+            search,
+            self.network,
+            sampler=_make_sampler(temperature, top_k, seed),
+            candidates=candidates,
+            by=parse_value(values.choice(*CRITERIA), by, "by"),
+            beam=parse_value(values.optional(values.whole(1, candidates)), beam, "beam"),
         )
-        found = self._each(
-            lambda past, some: search.search(self._network, past, some, *how), count, context, actions, steps, state
-        )
-        return found.frames
+        return self._predict_with(predictor, context, actions, steps=steps, state=state, copies=candidates).frames
 
+    @memory_advice("world plan")
     def plan(
         self,
         context: Any,
@@ -138,24 +155,31 @@ class WorldModel:
         guess: Any = None,
         **options: Any,
     ) -> Any:
-        """`steps` actions that lead from the context towards the `goal` frame; twice the horizon if unset.
+        """Plan `steps` actions that lead from the context towards the `goal` frame; twice the horizon if unset.
 
         Args:
-            last_action: The one that led to the context's last frame. Without it the model guesses.
+            last_action: The one that led to the context's last frame. Without it the model infers one.
             guess: Actions to start the search from, such as the rest of the last plan.
             options: `population`, `iterations`, `elites`, `noise` and `seed`, as for `gambol world plan`.
         """
-        network, space = self._network, self.action_space
+        network = self.network
+        space = self.action_space
         if space is None:
             raise InputError("planning needs actions, and this model's data had none")
-        (past, form), target = read_past(network, context, state), read_frames(network, goal, "goal")[0]
-        if form.is_batch or target.ndim != 4:
+        start, frame_format = read_context(network, context, state)
+        goal_frame, _ = read_frames(network, goal, "goal")
+        if frame_format.is_batch or goal_frame.ndim != FRAME_AXES:
             raise InputError("plan takes one context and one goal frame, not a batch")
-        count = parse_value(values.whole(1, 1024), 2 * self.horizon if steps is None else steps, "steps")
-        last = None if last_action is None else read_rows(network, [last_action], (), "last_action")[0]
-        first = None if guess is None or not len(guess) else read_rows(network, guess, (), "guess")
-        rows = planning.plan(network, past, target, count, parse_group(PlanOptions, options), last, first)
-        actions = [from_row(space, row) for row in rows]
+        rows = plan_actions(
+            network,
+            start,
+            goal_frame,
+            parse_group(PlanOptions, options),
+            steps=parse_value(values.whole(1, _MAX_PLAN_STEPS), 2 * self.horizon if steps is None else steps, "steps"),
+            last_action=None if last_action is None else read_action_rows(network, [last_action], "last_action")[0],
+            warm_start=None if guess is None or len(guess) == 0 else read_action_rows(network, guess, "guess"),
+        )
+        actions = [unflatten_action(space, row) for row in rows]
         return actions if space.shape is None else np.array(actions)
 
     def as_env(
@@ -173,23 +197,27 @@ class WorldModel:
         (observation), of (observation, action) or of (previous observation, action, observation).
         `max_steps` is the time limit; if unset, the length of the longest recorded episode.
         """
-        sampler = make_sampler(temperature, None, 0)
-        return WorldEnv(self._network, self._origin.starts, sampler, reward, terminated, max_steps, render_mode)
+        starts = self.provenance.starts
+        task = ImaginedTask(self.network, starts, reward=reward, terminated=terminated, max_steps=max_steps)
+        return WorldEnv(task, temperature=_checked_temperature(temperature), render_mode=render_mode)
 
     @torch.no_grad()
     def encode(self, frames: Any) -> torch.Tensor:
-        """Codes from 0 to 4,374, as (..., cameras, rows, columns, tokens)."""
-        return fsq.to_codes(self._network.tokenizer.encode(read_frames(self._network, frames, "frames")[0][None]))[0]
+        """The frames' codes from 0 to 4,374, as (..., cameras, rows, columns, tokens)."""
+        tensor, _ = read_frames(self.network, frames, "frames")
+        return fsq.to_codes(self.network.tokenizer.encode(tensor))
 
     @torch.no_grad()
     def decode(self, codes: Any, context: Any) -> Any:
         """The frames of `codes`, painted over the one frame `context`."""
-        network, tokenizer = self._network, self._network.tokenizer
-        (frame, form), codes = read_frames(network, context, "context"), torch.as_tensor(codes, device=network.device)
-        if codes.shape[-4:] != (shape := (*network.grid, network.options.tokens)) or frame.ndim != 4:
+        network = self.network
+        frame, frame_format = read_frames(network, context, "context")
+        codes = torch.as_tensor(codes, device=network.device)
+        shape = (*network.grid, network.options.tokens)
+        if codes.shape[-len(shape) :] != shape or frame.ndim != FRAME_AXES:
             raise InputError(f"expected one context frame, and codes that end in {shape}; got {tuple(codes.shape)}")
-        frames = tokenizer.decode(fsq.to_digits(codes), tokenizer.scene(frame, tokenizer.encode(frame)))
-        return form.give(frames.clamp_(0, 1))
+        decoder_context = network.tokenizer.context(frame, network.tokenizer.encode(frame))
+        return frame_format.convert(network.tokenizer.decode(fsq.to_digits(codes), decoder_context).clamp_(0, 1))
 
     def save(self, path: PathLike) -> None:
         """Write the model into the folder `path`, or as that file if it ends in .safetensors."""
@@ -198,50 +226,82 @@ class WorldModel:
             "cameras": ", ".join(self.cameras),
             "actions": self.action_space,
         }
-        save_alone(
-            path, Checkpoint(self._header, self.steps, {"world": world_state(self._network, self._origin)}), facts
-        )
+        components = {"world": world_state(self.network, self.provenance)}
+        save_alone(path, Checkpoint(self.header, self.steps, components), facts)
 
-    def _each(
-        self, run: Callable[..., Imagined], copies: int, context: Any, actions: Any, steps: int | None, state: Any
+    def _predict_with(
+        self,
+        predictor: Callable[[Context, Tensor], Futures],
+        context: Any,
+        actions: Any,
+        *,
+        steps: int | None,
+        state: Any,
+        copies: int,
     ) -> Prediction:
-        """A large batch goes in parts."""
-        past, form = read_past(self._network, context, state)
-        features = read_actions(self._network, actions, steps, len(past.frames), form.is_batch)
-        parts = zip(*(x.split(max(1, self._network.frames_at_once // copies)) for x in (*past, features)), strict=True)
-        futures = [run(Past(frames, states), some) for frames, states, some in parts]
-        return self._prediction(Imagined(*map(torch.cat, zip(*futures, strict=True))), form)
+        """Check a user's inputs, and predict a large batch in parts. `predictor` imagines `copies` for each clip."""
+        contexts, frame_format = read_context(self.network, context, state)
+        clips = len(contexts.frames)
+        features = read_actions(self.network, actions, steps, clips=clips, is_batch=frame_format.is_batch)
+        size = max(1, self.network.frames_at_once // copies)
+        futures = []
+        for start in range(0, clips, size):
+            part = slice(start, start + size)
+            futures.append(predictor(Context(contexts.frames[part], contexts.states[part]), features[part]))
+        return self._prediction(Futures(*map(torch.cat, zip(*futures, strict=True))), frame_format)
 
-    def _prediction(self, futures: Imagined, form: Form) -> Prediction:
-        layout = self._network.layout
-        likelihood, states, rewards, ends = ((x if form.is_batch else x[0]).cpu().numpy() for x in futures[2:])
+    def _prediction(self, futures: Futures, frame_format: FrameFormat) -> Prediction:
+        layout = self.network.layout
+
+        def array(tensor: Tensor) -> np.ndarray:
+            return (tensor if frame_format.is_batch else tensor[0]).cpu().numpy()
+
         return Prediction(
-            form.give(futures.frames),
-            layout.state.restore(states) if layout.state_dim else None,
-            None if layout.rewards is None else layout.rewards.restore(rewards),
-            ends if layout.has_ends else None,
-            likelihood,
+            frames=frame_format.convert(futures.frames),
+            states=layout.state.restore(array(futures.states)) if layout.state_dim else None,
+            rewards=None if layout.rewards is None else layout.rewards.restore(array(futures.rewards)),
+            ends=array(futures.ends) if layout.has_ends else None,
+            log_likelihood=array(futures.log_likelihood),
         )
 
 
-def make_sampler(temperature: float, top_k: int | None, seed: int | None) -> Sampler:
-    temperature = parse_value(values.real(0, 100), temperature, "temperature")
-    top_k = parse_value(values.optional(values.whole(1, max(fsq.LEVELS))), top_k, "top_k")
-    return Sampler(temperature, top_k, torch.Generator().manual_seed(int(np.random.default_rng(seed).integers(2**62))))
+def rebuild_model(path: Path, stored: Checkpoint) -> WorldModel:
+    """The model of a checkpoint, on the CPU."""
+    network, provenance = rebuild_world(path, stored)
+    return WorldModel(network, provenance, stored.header, stored.step)
 
 
-def place(network: Network, machine: MachineOptions) -> Network:
-    device = checked_device(machine.device)
-    is_worthwhile = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    network.mixes_precision = machine.precision == "bfloat16" or (machine.precision == "auto" and is_worthwhile)
-    return network.to(device)
+def load_model(path: PathLike, checkpoint: str | None = None) -> WorldModel:
+    """A saved model or a run's, on the CPU."""
+    return rebuild_model(*find_checkpoint(path, checkpoint))
 
 
-def rebuild_model(source: Any, stored: Checkpoint, machine: MachineOptions) -> WorldModel:
-    network, origin = rebuild_world(source, stored)
-    return WorldModel(place(network, machine), origin, stored.header, stored.step)
+def describe_source(model: WorldModel) -> SourceModel:
+    """What the model decides for a command that starts from it."""
+    provenance = model.provenance
+    return SourceModel(
+        options=model.network.options,
+        preset=provenance.preset,
+        held_out=provenance.held_out,
+        data=Path(provenance.data),
+        reading=stored_group(WorldDataOptions, provenance.reading),
+    )
 
 
 def make_env(model: PathLike, device: str = "cpu", **options: Any) -> Env:
     """A saved model or a run's as an env, with the options of `as_env`."""
-    return rebuild_model(*find_checkpoint(model), parse_group(MachineOptions, {"device": device})).as_env(**options)
+    world = load_model(model)
+    world.network.place(parse_group(MachineOptions, {"device": device}))
+    return world.as_env(**options)
+
+
+def _make_sampler(temperature: float, top_k: int | None, seed: int | None) -> Sampler:
+    return Sampler.seeded(
+        int(np.random.default_rng(seed).integers(SEED_LIMIT)),
+        temperature=_checked_temperature(temperature),
+        top_k=parse_value(values.optional(values.whole(1, max(fsq.LEVELS))), top_k, "top_k"),
+    )
+
+
+def _checked_temperature(temperature: float) -> float:
+    return parse_value(values.real(0, _MAX_TEMPERATURE), temperature, "temperature")

@@ -1,4 +1,7 @@
-"""Actions towards a goal image, by the cross-entropy method with coloured noise (iCEM; Pinneri et al. 2020)."""
+"""Planning actions towards a goal image, by the cross-entropy method with coloured noise (Pinneri et al. 2020)."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,75 +11,113 @@ from torch.nn import functional
 from gambol.config.world import PlanOptions
 from gambol.explore import make_noise
 from gambol.nets.tensors import to_tensor
-from gambol.world.network import Network, Past
-from gambol.world.rollout import Rollout
-from gambol.world.sampling import Sampler
+from gambol.world.actions import ActionFeatures
+from gambol.world.imagination import Imagination, Present
+from gambol.world.network import Context, VideoNetwork
+from gambol.world.sampling import GREEDY
 
-_MOMENTUM, _KEPT_ELITES, _SHRINK = 0.1, 0.3, 1.25
-_ON_THE_WAY = 0.25  # the weight of the mean cost, beside 1 for the last frame's
+_MOMENTUM = 0.1  # how much of the search's mean and std an iteration keeps
+_KEPT_ELITES = 0.3  # the share of the elites that compete again in the next iteration
+_POPULATION_DECAY = 1.25
+_MIN_STD = 0.01
+_RUNNING_COST_WEIGHT = 0.25  # of the mean cost over all frames, beside 1 for the last frame's
+_SMALLEST_BLURRED_SIDE = 8
 
 
 def image_cost(frames: Tensor, goal: Tensor) -> Tensor:
-    """(N,) distances of (N, cameras, 3, H, W) frames from the goal.
+    """The (N,) distances of (N, cameras, 3, H, W) frames from the goal, summed over a pyramid of blurs.
 
     Plain pixels say nothing until two things overlap. Blurred ever wider, they also say which way is nearer.
     """
     gaps = (frames - goal).flatten(0, 1)
     total = torch.linalg.vector_norm(gaps.view(len(frames), -1), dim=1)
-    while min(gaps.shape[-2:]) >= 8:
-        gaps = 4 * functional.avg_pool2d(gaps, 4, 2, 1)  # keeps the sum, so that each scale counts alike
+    while min(gaps.shape[-2:]) >= _SMALLEST_BLURRED_SIDE:
+        # The factor keeps the sum over pixels, so that each scale counts alike.
+        gaps = 4 * functional.avg_pool2d(gaps, kernel_size=4, stride=2, padding=1)
         total = total + torch.linalg.vector_norm(gaps.reshape(len(frames), -1), dim=1)
     return total / goal.numel() ** 0.5
 
 
 @torch.no_grad()
-def plan(
-    network: Network,
-    past: Past,
+def plan_actions(
+    network: VideoNetwork,
+    context: Context,
     goal: Tensor,
-    steps: int,
     options: PlanOptions,
-    last: np.ndarray | None = None,
-    guess: np.ndarray | None = None,
+    *,
+    steps: int,
+    last_action: np.ndarray | None = None,
+    warm_start: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(steps, width) rows of actions for one context. `last` led to it, and `guess` is what is left of a plan.
+    """Plan (steps, width) rows of actions for one context.
 
-    The search starts from how the training data's actions go on after `last`, since a model is true only there.
+    `last_action` led to the context, and `warm_start` is what is left of an earlier plan. Without a warm start, the
+    search starts from how the training data's actions go on after the last one, since a model is true only there.
     """
-    coding, count = network.layout.actions, options.population
-    memory = coding.spread.memory[np.arange(steps).clip(max=len(coding.spread.memory) - 1)]
-    mean = memory * (_guess_last_action(network, past) if last is None else coding.encode(last))
-    std = np.sqrt(1 - memory**2) + 0.01
-    if guess is not None and len(guess):
-        mean = coding.encode(guess[np.arange(steps).clip(max=len(guess) - 1)])
-    elites, costs = np.empty((0, steps, coding.features), np.float32), np.empty(0, np.float32)
-    spec = f"COLOR_{options.noise}_{max(2, 2 * steps)}"
-    noise = make_noise(spec, (count, coding.features), options.seed)
+    actions = network.layout.actions
+    correlation = _extend(actions.stats.autocorrelation, steps)
+    if warm_start is not None and len(warm_start):
+        mean = actions.encode(_extend(warm_start, steps))
+    elif last_action is not None:
+        mean = correlation * actions.encode(last_action)
+    else:
+        mean = correlation * _infer_last_action(network, context)
+    std = np.sqrt(1 - correlation**2) + _MIN_STD
+    return cross_entropy_method(partial(_goal_costs, network, context, goal), actions, mean, std, options)
+
+
+def cross_entropy_method(
+    cost: Callable[[np.ndarray], np.ndarray],
+    actions: ActionFeatures,
+    mean: np.ndarray,
+    std: np.ndarray,
+    options: PlanOptions,
+) -> np.ndarray:
+    """The rows of the cheapest sequence of actions that iCEM finds. It knows nothing of the model behind `cost`.
+
+    `cost` takes (N, steps, features) and returns (N,). The search starts from a (steps, features) `mean` and `std`.
+    """
+    steps = len(mean)
+    population = options.population
+    elites = np.empty((0, steps, actions.features), np.float32)
+    elite_costs = np.empty(0, np.float32)
+    period = 2 * steps  # coloured noise is periodic, so only half a period is used
+    noise = make_noise(f"COLOR_{options.noise}_{period}", (population, actions.features), options.seed)
     for _ in range(options.iterations):
-        eps = torch.stack([noise.sample() for _ in range(2 * steps)], dim=1)[:count, :steps].numpy()
-        eps[0] = 0
-        tried = coding.encode(coding.decode(mean + std * eps))
+        eps = torch.stack([noise.sample() for _ in range(period)], dim=1)[:population, :steps].numpy()
+        eps[0] = 0  # the mean itself is a candidate
+        candidates = actions.encode(actions.decode(mean + std * eps))
         kept = round(_KEPT_ELITES * len(elites))
-        costs = np.r_[costs[:kept], _costs(network, past, goal, to_tensor(tried, network.device))]
-        order = costs.argsort(kind="stable")[: options.elites]
-        elites, costs = np.concatenate([elites[:kept], tried])[order], costs[order]
-        mean += (1 - _MOMENTUM) * (elites.mean(axis=0) - mean)
-        std += (1 - _MOMENTUM) * (elites.std(axis=0) - std)
-        count = min(count, max(2 * options.elites, round(count / _SHRINK)))
-    return coding.decode(elites[0])
+        costs = np.concatenate([elite_costs[:kept], cost(candidates)])
+        cheapest = costs.argsort(kind="stable")[: options.elites]
+        elites = np.concatenate([elites[:kept], candidates])[cheapest]
+        elite_costs = costs[cheapest]
+        mean = mean + (1 - _MOMENTUM) * (elites.mean(axis=0) - mean)
+        std = std + (1 - _MOMENTUM) * (elites.std(axis=0) - std)
+        population = min(population, max(2 * options.elites, round(population / _POPULATION_DECAY)))
+    return actions.decode(elites[0])
 
 
-def _guess_last_action(network: Network, past: Past) -> np.ndarray:
-    digits, states = network.tokenizer.encode(past.frames), network.state_features(past.states)[:, 0]
-    unknown = states.new_zeros(1, network.layout.actions.features)
-    return network.readout(digits[:, 0], digits[:, 1], unknown, states).action[0].cpu().numpy()
+def _extend(rows: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` rows. If there are too few, the last one repeats."""
+    return rows[np.arange(count).clip(max=len(rows) - 1)]
 
 
-def _costs(network: Network, past: Past, goal: Tensor, actions: Tensor) -> np.ndarray:
+def _infer_last_action(network: VideoNetwork, context: Context) -> np.ndarray:
+    """The features of the action between the context's two frames, by the inverse dynamics head."""
+    digits = network.tokenizer.encode(context.frames)
+    states = network.state_features(context.states)[:, 0]
+    unknown_action = states.new_zeros(1, network.layout.actions.features)
+    return network.readout(digits[:, 0], digits[:, 1], unknown_action, states).action[0].cpu().numpy()
+
+
+def _goal_costs(network: VideoNetwork, context: Context, goal: Tensor, candidates: np.ndarray) -> np.ndarray:
     costs = []
-    for some in actions.split(network.frames_at_once):
-        rollout = Rollout(network, past)
-        rollout.select(torch.zeros(len(some), dtype=torch.long, device=some.device))
-        each = torch.stack([image_cost(rollout.step(action, Sampler()).frames, goal) for action in some.unbind(dim=1)])
-        costs.append(each[-1] + _ON_THE_WAY * each.mean(dim=0))
+    for sequences in to_tensor(candidates, network.device).split(network.frames_at_once):
+        imagination = Imagination(network, Present.of(network, context))
+        imagination.select(torch.zeros(len(sequences), dtype=torch.long, device=sequences.device))
+        step_costs = torch.stack(
+            [image_cost(imagination.step(action, GREEDY).frames, goal) for action in sequences.unbind(dim=1)]
+        )
+        costs.append(step_costs[-1] + _RUNNING_COST_WEIGHT * step_costs.mean(dim=0))
     return torch.cat(costs).cpu().numpy()

@@ -1,41 +1,52 @@
 """Choosing digits from their logits, which are (..., levels, digits)."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from gambol.world.fsq import LEVELS
-from gambol.world.team import ALONE, Team
+from gambol.world.process_group import SINGLE_PROCESS, ProcessGroup
 
-MIDDLE = max(LEVELS) // 2  # the level of the digit 0
+ZERO_LEVEL = max(LEVELS) // 2  # the index of the level that stands for the digit 0
+SEED_LIMIT = 2**62  # seeds for torch's generators are drawn below this
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sampler:
-    """A temperature of 0 is greedy, and needs no generator."""
+    """Draws each digit with a temperature and top-k. A temperature of 0 is greedy, and needs no generator."""
 
     temperature: float = 0.0
     top_k: int | None = None
     generator: torch.Generator | None = None
-    team: Team = ALONE
+    group: ProcessGroup = SINGLE_PROCESS
+
+    @classmethod
+    def seeded(
+        cls, seed: int, *, temperature: float = 1.0, top_k: int | None = None, group: ProcessGroup = SINGLE_PROCESS
+    ) -> Self:
+        """A sampler with a generator of its own."""
+        return cls(temperature=temperature, top_k=top_k, generator=torch.Generator().manual_seed(seed), group=group)
 
     def __call__(self, logits: Tensor) -> Tensor:
         if self.temperature == 0:
-            return (logits.max(dim=-2).indices - MIDDLE).float()
+            return (logits.max(dim=-2).indices - ZERO_LEVEL).float()
         if self.top_k is not None:
-            least = logits.topk(self.top_k, dim=-2).values[..., -1:, :]
-            logits = logits.masked_fill(logits < least, -torch.inf)
-        totals = (logits / self.temperature).softmax(dim=-2).cumsum(dim=-2)
-        # Drawn on the CPU, so that a seed means the same on every device.
-        rows, *shape = totals[..., :1, :].shape
-        draws = 1 - self.team.part(torch.rand(rows * self.team.size, *shape, generator=self.generator)).to(
-            totals.device
-        )
-        return ((totals < draws * totals[..., -1:, :]).sum(dim=-2) - MIDDLE).float()
+            lowest_kept = logits.topk(self.top_k, dim=-2).values[..., -1:, :]
+            logits = logits.masked_fill(logits < lowest_kept, -torch.inf)
+        cumulative = (logits / self.temperature).softmax(dim=-2).cumsum(dim=-2)
+        total = cumulative[..., -1:, :]
+        # The draws are made on the CPU, so that a seed means the same on every device.
+        uniform = torch.rand(len(total) * self.group.size, *total.shape[1:], generator=self.generator)
+        draws = 1 - self.group.shard(uniform).to(total.device)
+        return ((cumulative < draws * total).sum(dim=-2) - ZERO_LEVEL).float()
+
+
+GREEDY = Sampler()
 
 
 def log_likelihood(log_probabilities: Tensor, digits: Tensor) -> Tensor:
-    """Of each token, as the sum over its digits: (..., tokens)."""
-    chosen = log_probabilities.gather(-2, (digits.long() + MIDDLE).unsqueeze(-2)).squeeze(-2)
+    """The log-likelihood of each token, which is the sum over its digits: (..., tokens)."""
+    chosen = log_probabilities.gather(-2, (digits.long() + ZERO_LEVEL).unsqueeze(-2)).squeeze(-2)
     return chosen.unflatten(-1, (-1, len(LEVELS))).sum(dim=-1)

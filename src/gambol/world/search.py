@@ -1,44 +1,57 @@
-"""Choosing among sampled futures, by the model's own lights. Nothing here is given a future frame."""
+"""Choosing among sampled futures, by the model's own criteria. Nothing here is given a future frame."""
+
+import math
 
 import torch
 from torch import Tensor
 
-from gambol.world.network import Network, Past
-from gambol.world.rollout import Imagined, Rollout, imagine, join
+from gambol.world.imagination import Futures, Imagination, Present, imagine, stack_steps
+from gambol.world.network import Context, VideoNetwork
 from gambol.world.sampling import Sampler
 
 CRITERIA = ("agreement", "likelihood")
 
 
 def search(
-    network: Network, past: Past, actions: Tensor, sampler: Sampler, candidates: int, by: str, beam: int | None = None
-) -> Imagined:
-    """The best future of each context: of whole ones, or with a `beam` that is cut to that many after each frame."""
+    network: VideoNetwork,
+    context: Context,
+    actions: Tensor,
+    sampler: Sampler,
+    *,
+    candidates: int,
+    by: str,
+    beam: int | None = None,
+) -> Futures:
+    """The best future of each context: of whole ones, or of a `beam` that is cut to that many after each frame."""
     if beam is None:
-        futures = imagine(network, past, actions, sampler, candidates)
-        return futures.select(best(scores(futures, candidates, by), 1))
-    rollout, steps = Rollout(network, past), list[Imagined]()
-    totals, width = actions.new_zeros(len(actions), 1), 1
-    for at, action in enumerate(actions.unbind(dim=1), 1):
-        copies = -(-candidates // width)
-        step = rollout.step(action.repeat_interleave(width, dim=0), sampler, copies)
-        totals = totals.repeat_interleave(copies, dim=1) + scores(step, width * copies, by)
-        rows = best(totals, width := 1 if at == actions.shape[1] else beam)
-        rollout.select(rows)
-        steps = [*(earlier.select(rows // copies) for earlier in steps), step.select(rows)]
+        futures = imagine(network, context, actions, sampler, copies=candidates)
+        return futures.select(best_rows(score_futures(futures, candidates, by)))
+    imagination = Imagination(network, Present.of(network, context))
+    steps: list[Futures] = []
+    width = 1  # futures of each context that are still alive
+    totals = actions.new_zeros(len(actions), width)
+    for number, action in enumerate(actions.unbind(dim=1), start=1):
+        copies = math.ceil(candidates / width)
+        step = imagination.step(action.repeat_interleave(width, dim=0), sampler, copies=copies)
+        totals = totals.repeat_interleave(copies, dim=1) + score_futures(step, width * copies, by)
+        width = 1 if number == actions.shape[1] else beam
+        rows = best_rows(totals, keep=width)
+        imagination.select(rows)
+        steps = [earlier.select(rows // copies) for earlier in steps]
+        steps.append(step.select(rows))
         totals = totals.flatten()[rows].view(-1, width)
-    return join(steps)
+    return stack_steps(steps)
 
 
-def scores(futures: Imagined, count: int, by: str) -> Tensor:
-    """(contexts, count). Agreement is the nearness to the median of a context's futures, pixel by pixel."""
+def score_futures(futures: Futures, count: int, by: str) -> Tensor:
+    """Scores as (contexts, count). Agreement is the nearness to the median of a context's futures, pixel by pixel."""
     if by == "likelihood":
         return futures.log_likelihood.reshape(len(futures.frames), -1).sum(dim=1).view(-1, count)
     frames = futures.frames.flatten(1).unflatten(0, (-1, count))
     return -(frames - frames.median(dim=1, keepdim=True).values).abs_().mean(dim=2)
 
 
-def best(scores: Tensor, keep: int) -> Tensor:
-    """The rows, among all futures, of each context's best."""
-    firsts = torch.arange(len(scores), device=scores.device)[:, None] * scores.shape[1]
-    return (firsts + scores.topk(keep, dim=1).indices).flatten()
+def best_rows(scores: Tensor, *, keep: int = 1) -> Tensor:
+    """The rows, among the futures of all contexts, of each context's `keep` best."""
+    first_rows = torch.arange(len(scores), device=scores.device)[:, None] * scores.shape[1]
+    return (first_rows + scores.topk(keep, dim=1).indices).flatten()

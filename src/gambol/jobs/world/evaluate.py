@@ -1,45 +1,50 @@
 """`world eval`: the table, and its moving pictures."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gambol.config.objects import DistractorOptions
-from gambol.config.world import CONTEXT, MachineOptions, WorldEvalOptions, group_from
+from gambol.config.world import CONTEXT
+from gambol.config.world_resolve import EvalConfig
 from gambol.frames import VideoWriter
-from gambol.jobs.world.data import clips_to_evaluate, open_like
-from gambol.jobs.world.learning import judge_options, using_threads
 from gambol.objects.cache import as_cache
 from gambol.objects.gliding import Distractors
 from gambol.progress import progress
 from gambol.report.predictions import FRAMES_PER_SECOND, draw_prediction
-from gambol.world.judge import Judge
+from gambol.world.data import clips_to_evaluate, open_for_model
+from gambol.world.evaluation import Example, WorldEvaluator
+from gambol.world.machine import using_threads
 from gambol.world.model import WorldModel
 
 
-def evaluate(model: WorldModel, path: Path | None, given: Mapping[str, Any], quiet: bool) -> dict[str, Any]:
-    options, network, origin = group_from(WorldEvalOptions, given), model._network, model._origin
+def evaluate(model: WorldModel, config: EvalConfig, *, quiet: bool) -> dict[str, Any]:
+    """Return what `gambol world eval --json` prints, and write the video and the page if they are asked for."""
+    options = config.evaluation
     video = None if options.video is None else VideoWriter(Path(options.video))
-    DistractorOptions.check(given)
-    pasting = group_from(DistractorOptions, given)
-    objects = (
-        None if pasting.distractors is None else Distractors(as_cache(pasting.distractors), pasting.distractor_count)
-    )
-    data = open_like(path, given, network.layout, origin, model.horizon, quiet)
-    judge = Judge(network, clips_to_evaluate(data, origin), judge_options(given, origin.preset), objects)
-    with using_threads(group_from(MachineOptions, given)):
-        with progress("Evaluating", len(judge.numbers), "clips", quiet) as advance:
-            results = judge.table(options.seed, options.temperature, options.top_k, options.search, advance)
-        results |= {"clips": len(judge.numbers), "temperature": options.temperature}
-        results |= {} if objects is None else {"outside_distractors": judge.outside_distractors()}
-        examples = judge.examples() if video or options.report else []
-    if video is not None:
-        with video.recording(FRAMES_PER_SECOND):
-            for example in examples:
-                for picture in draw_prediction(*example, CONTEXT):
-                    video.add(picture)
-    if options.report is not None:
-        from gambol.report.world import write_world_report
+    distractors = None
+    if config.distractors.distractors is not None:
+        distractors = Distractors(as_cache(config.distractors.distractors), config.distractors.distractor_count)
+    data = open_for_model(config.data, model.network.layout, horizon=model.horizon, quiet=quiet)
+    evaluator = WorldEvaluator(model.network, clips_to_evaluate(data, model.provenance), config.metrics, distractors)
 
-        write_world_report(Path(options.report), model._header._replace(subject=data.path), results, examples)
+    with using_threads(config.machine):
+        with progress("Evaluating", evaluator.clip_count, "clips", quiet=quiet) as advance:
+            results = evaluator.table(options, advance)
+        results |= {"clips": evaluator.clip_count, "temperature": options.temperature}
+        if distractors is not None:
+            results["outside_distractors"] = evaluator.outside_distractors()
+        examples = evaluator.examples() if options.video or options.report else []
+
+    if video is not None:
+        _film(examples, video)
+    if options.report is not None:
+        from gambol.report.world import write_evaluation_report  # matplotlib takes a while to import
+
+        write_evaluation_report(Path(options.report), model.header._replace(subject=data.path), results, examples)
     return results
+
+
+def _film(examples: list[Example], video: VideoWriter) -> None:
+    with video.recording(FRAMES_PER_SECOND):
+        for example in examples:
+            for picture in draw_prediction(*example, context=CONTEXT):
+                video.add(picture)

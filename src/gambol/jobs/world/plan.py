@@ -1,139 +1,110 @@
 """`world plan`: model-predictive control of a real env towards a goal image."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from gambol.config.world import ControlOptions, MachineOptions, PlanOptions, flat, group_from
-from gambol.envs.batch import episode_success
-from gambol.envs.local import observe
-from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
-from gambol.envs.replay import ReplayableEnv
+from gambol.actors.play import Observer, play, success_rate
+from gambol.config.world_resolve import PlanConfig
+from gambol.envs.batch import EnvStep
+from gambol.envs.rendering import frames_per_second
 from gambol.envs.source import EnvSource
-from gambol.episodes.images import read_picture
-from gambol.episodes.pixels import to_rgb
-from gambol.episodes.source import OBSERVATION
+from gambol.episodes.decoding import read_picture
 from gambol.errors import InputError
 from gambol.frames import VideoWriter, resize
-from gambol.jobs.seeds import derive_seeds
-from gambol.jobs.world.learning import using_threads
-from gambol.learn.evaluation import success_rate
-from gambol.nets.tensors import frames_to_tensor
 from gambol.progress import progress
 from gambol.report.predictions import draw_panels
-from gambol.spaces.observations import ObservationLayout
-from gambol.spaces.tree import stored_name
-from gambol.world.actions import from_row, row_width, to_row
+from gambol.spaces.observations import Observations
+from gambol.world.machine import using_threads
 from gambol.world.model import WorldModel
-from gambol.world.planning import image_cost
+from gambol.world.model_view import FRAMES, ModelView
+from gambol.world.mpc import GoalImagePlanner, PlannerActor
 
 
-def plan(model: WorldModel, env: Any, given: Mapping[str, Any], quiet: bool) -> dict[str, Any]:
-    options, search = group_from(ControlOptions, given), group_from(PlanOptions, given)
+def plan(model: WorldModel, env: Any, config: PlanConfig, *, quiet: bool) -> dict[str, Any]:
+    """Play episodes with a planner, and return what `gambol world plan --json` prints."""
+    options = config.control
+    layout = model.network.layout
     if model.action_space is None:
         raise InputError("planning needs actions, and this model's data had none")
     if len(options.goal) != len(model.cameras):
         raise InputError(f"--goal takes a picture for each of the model's cameras: {', '.join(model.cameras)}")
     goal = np.stack([resize(read_picture(Path(name).expanduser()), *model.size) for name in options.goal])
+    planner = GoalImagePlanner(model.network, goal, config.planning)
     video = None if options.video is None else VideoWriter(Path(options.video))
-    source = EnvSource.find(env, options.env_kwargs, ())
+    source = EnvSource.find(env, options.env_kwargs, wrappers=())
+
+    outcomes = []
     with ExitStack() as stack:
         made: Any = stack.enter_context(closing(source.rendering().make()))
-        pilot = _Pilot(model, made, source.name, goal, options, search, video)
-        stack.enter_context(using_threads(group_from(MachineOptions, given)))
+        view = ModelView(made, source.name, layout, max_steps=options.steps)
+        stack.enter_context(using_threads(config.machine))
         if video is not None:
-            stack.enter_context(video.recording(frames_per_second(made) / model._network.layout.stride))
-        advance = stack.enter_context(progress("Planning", options.episodes * options.steps, "steps", quiet))
-        episodes = [pilot.play(search.seed + at, advance) for at in range(options.episodes)]
-    means = {name: float(np.mean([episode[name] for episode in episodes])) for name in ("start", "end", "return")}
+            stack.enter_context(video.recording(frames_per_second(made) / layout.stride))
+        advance = stack.enter_context(progress("Planning", options.episodes * options.steps, "steps", quiet=quiet))
+        distances = _GoalDistances(planner)
+        observers = [distances, _StepCounter(advance, options.steps)]
+        if video is not None:
+            observers.append(_Filming(video, goal))
+        for seed in range(config.planning.seed, config.planning.seed + options.episodes):
+            actor = PlannerActor(planner, options, horizon=options.horizon or 2 * model.horizon, seed=seed)
+            outcomes += play(actor, view, [seed], step_limit=options.steps, observers=observers)
     return {
-        "episodes": len(episodes),
-        "start_distance": means["start"],
-        "end_distance": means["end"],
-        "return_mean": means["return"],
-        "success_rate": success_rate([episode["success"] for episode in episodes]),
+        "episodes": len(outcomes),
+        "start_distance": float(np.mean(distances.at_start)),
+        "end_distance": float(np.mean(distances.at_end)),
+        "return_mean": float(np.mean([outcome.total_reward for outcome in outcomes])),
+        "success_rate": success_rate([outcome.success for outcome in outcomes]),
     }
 
 
-class _Pilot:
-    """A camera or a state that is named after an observation comes from there. Any other one camera is `render`."""
+class _GoalDistances(Observer):
+    """Measures how far from the goal each episode starts and ends."""
 
-    def __init__(
-        self,
-        model: WorldModel,
-        env: Any,
-        name: str,
-        goal: np.ndarray,
-        options: ControlOptions,
-        search: PlanOptions,
-        video: VideoWriter | None,
-    ) -> None:
-        self._model, self._goal, self._options, self._search, self._video = model, goal, options, search, video
-        self._layout, self._observations = model._network.layout, ObservationLayout(env.observation_space)
-        self._fields = {stored_name(OBSERVATION, field.path): field.name for field in self._observations.fields}
-        rendered = [camera for camera in model.cameras if camera not in self._fields]
-        if missing := [*rendered[1:], *(state for state in self._layout.state_names if state not in self._fields)]:
-            raise InputError(f"the model reads {', '.join(missing)}, and {name} gives {', '.join(self._fields)}")
-        if (width := row_width(env.action_space)) * self._layout.stride != self._layout.actions.width:
-            own = self._layout.actions.width // self._layout.stride
-            raise InputError(f"the model's actions have {own} values, and those of {name} have {width}")
-        if rendered:
-            prepare_rendering(env, name, "planning")
-            check_it_draws(env, name)
-        self._env = ReplayableEnv(env, name, 0, 0)
+    def __init__(self, planner: GoalImagePlanner) -> None:
+        self.at_start: list[float] = []
+        self.at_end: list[float] = []
+        self._planner = planner
 
-    def play(self, seed: int, advance: Any) -> dict[str, Any]:
-        options, env, space = self._options, self._env, self._model.action_space
-        assert space is not None
-        env.reset(seed)
-        seen, ahead, last, info, is_over = [self._see()] * 2, list[Any](), None, dict[str, Any](), False
-        start = self._distance(seen[-1][0])
-        for step in range(options.steps):
-            if step % options.replan_every == 0 or not ahead:
-                ahead = list(self._plan(seen, last, ahead, step, derive_seeds(seed, "planning", 1, step)[0]))
-            last = ahead.pop(0)
-            for row in to_row(space, last).reshape(self._layout.stride, -1):
-                _, terminated, truncated, info = env.step(from_row(env.env.action_space, row), np.empty(0))
-                if is_over := terminated or truncated:
-                    break
-            seen = [seen[-1], self._see()]
-            advance(options.steps - step if is_over else 1)
-            if is_over:
-                break
-        outcome = {"return": env.total_reward, "success": episode_success(info)}
-        return {"start": start, "end": self._distance(seen[-1][0])} | outcome
+    def on_reset(self, observations: Observations) -> None:
+        self.at_start.append(self._planner.distance(observations))
 
-    def _plan(self, seen: list[Any], last: Any, ahead: list[Any], step: int, seed: int) -> Any:
-        frames, states = (np.stack(part) for part in zip(*seen, strict=True))
-        cameras, steps = self._model.cameras, self._options.horizon or 2 * self._model.horizon
-        return self._model.plan(
-            dict(zip(cameras, frames.swapaxes(0, 1), strict=True)),
-            dict(zip(cameras, self._goal, strict=True)),
-            steps=min(steps, self._options.steps - step),
-            state=states if states.size else None,
-            last_action=last,
-            guess=ahead,
-            **flat(self._search) | {"seed": seed},
-        )
+    def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
+        if step.ended[0]:
+            self.at_end.append(self._planner.distance(step.final_observations))
 
-    def _see(self) -> tuple[np.ndarray, np.ndarray]:
-        arrays = observe([self._env], self._observations)
-        rows = {name: arrays[field][0] for name, field in self._fields.items()}
-        frames = [
-            to_rgb(rows[camera], (0, 1 if rows[camera].dtype.kind == "f" else 255), Path(self._env.name))
-            if camera in rows
-            else render_frame(self._env.env, self._env.name)
-            for camera in self._model.cameras
-        ]
-        frames = [resize(frame, *self._model.size) for frame in frames]
-        if self._video is not None:
-            self._video.add(draw_panels({"env": np.stack(frames), "goal": self._goal}))
-        return np.stack(frames), np.concatenate([[], *(np.ravel(rows[name]) for name in self._layout.state_names)])
 
-    def _distance(self, frames: np.ndarray) -> float:
-        now, goal = (frames_to_tensor(each, torch.device("cpu")) for each in (frames, self._goal))
-        return image_cost(now[None], goal).item()
+class _StepCounter(Observer):
+    """Advances a progress bar by `steps` for each episode, however early it ends."""
+
+    def __init__(self, advance: Callable[[int], None], steps: int) -> None:
+        self._advance = advance
+        self._steps = steps
+        self._steps_left = steps
+
+    def on_reset(self, observations: Observations) -> None:
+        self._steps_left = self._steps
+
+    def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
+        self._advance(self._steps_left if step.ended[0] else 1)
+        self._steps_left -= 1
+
+
+class _Filming(Observer):
+    """Films what the model sees, beside the goal."""
+
+    def __init__(self, video: VideoWriter, goal: np.ndarray) -> None:
+        self._video = video
+        self._goal = goal
+
+    def on_reset(self, observations: Observations) -> None:
+        self._add(observations)
+
+    def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
+        self._add(step.final_observations)
+
+    def _add(self, observations: Observations) -> None:
+        self._video.add(draw_panels({"env": observations[FRAMES][0], "goal": self._goal}))

@@ -1,55 +1,64 @@
 """`resume`, of a world model's training or tuning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gambol.config.world import CHANGEABLE, Budget
-from gambol.distributed.ranks import find_team
+from gambol.config.world_resolve import BUDGET_OPTIONS, Parsed, TrainConfig, TuneConfig, resolve_resumed
+from gambol.distributed.ranks import find_process_group
 from gambol.errors import InputError
-from gambol.jobs.world.data import open_like
-from gambol.jobs.world.loop import Callback
-from gambol.jobs.world.train import Training
-from gambol.jobs.world.tune import Tuning
-from gambol.runs.checkpoint import TUNING
+from gambol.jobs.world.run import Launch, WorldRun
+from gambol.jobs.world.train import run_training, train
+from gambol.jobs.world.tune import run_tuning, tune
+from gambol.runs.checkpoint import TUNING, Checkpoint
 from gambol.runs.folder import RunFolder
-from gambol.storage import expecting_contents
+from gambol.runs.loop import Callback, find_resume_point
+from gambol.world.data import open_for_model, split_as_before
 from gambol.world.files import rebuild_world
-from gambol.world.model import WorldModel
-from gambol.world.splits import split_clips
+from gambol.world.model import WorldModel, load_model
 
 
 def resume(
-    folder: RunFolder, path: Path | None, given: Mapping[str, Any], callbacks: Sequence[Callback], quiet: bool
+    folder: RunFolder, changes: Parsed, *, moved_data: Path | None, callbacks: Sequence[Callback], quiet: bool
 ) -> WorldModel:
-    """`path` is where the data is now, if it has moved."""
-    if fixed := [name for name in given if name not in CHANGEABLE]:
-        raise InputError(f"{fixed[0]} cannot change in a world model's run. Start a new one from it with --init.")
-    leads = find_team().leads
-    with folder.locked() if leads else nullcontext():
-        source, stored = folder.read_latest()
-        network, origin = rebuild_world(source, stored, whole=False)
-        options = stored.header.options | ({"minutes": None, "steps": None} if {"minutes", "steps"} & {*given} else {})
-        data = open_like(path, origin.reading, network.layout, origin, network.options.horizon, quiet)
-        if data.digest != origin.digest:
-            raise InputError(
-                f"{data.path} has changed since the run began, or is other data, so what was held out would not hold. "
-                "Give the original with --data, or start a new run on this with --init."
-            )
-        split = split_clips(data.clips, origin.held_out, origin.learnt)
-        kind = Tuning if stored.header.kind == TUNING else Training
-        job = kind(network, replace(origin, data=data.path), split, options | dict(given))
-        with expecting_contents(source):
-            job.loop.restore(stored)
-        progress, budget = job.loop.progress, Budget.of(job.loop.job)
-        if {"minutes", "steps"} & {*given} and budget.total < (progress.steps if budget.is_steps else progress.seconds):
-            spent = f"{progress.steps:,} steps in {progress.seconds / 60:.3g} minutes"
-            raise InputError(f"the budget is the new total, and the run has already taken {spent}")
-        if not leads:
-            return job.run(None, callbacks, quiet)
-        if source != folder.latest:
-            folder.set_latest_aside()
-        folder.write_config(job.loop.header)
-        return job.run(folder, callbacks, quiet, resumed_from=progress.steps)
+    """Go on from the newest checkpoint. A run that was stopped before its first starts again from its config."""
+    group = find_process_group()
+    with folder.locked() if group.is_main else nullcontext():
+        point = find_resume_point(folder)
+        header = folder.read_config() if point.checkpoint is None else point.checkpoint.header
+        config = resolve_resumed(
+            header.options, changes, is_tuning=header.kind == TUNING, stored_data=header.subject, moved_data=moved_data
+        )
+        launch = Launch(
+            folder=folder if group.is_main else None,
+            callbacks=callbacks,
+            quiet=quiet,
+            resumed=point,
+            has_new_budget=bool(BUDGET_OPTIONS & changes.keys()),
+        )
+        if point.path is None or point.checkpoint is None:
+            return _start_again(config, launch, folder)
+        return _go_on(config, launch, point.path, point.checkpoint)
+
+
+def _go_on(config: TrainConfig | TuneConfig, launch: Launch, path: Path, checkpoint: Checkpoint) -> WorldModel:
+    network, provenance = rebuild_world(path, checkpoint, needs_whole=False)
+    data = open_for_model(config.data, network.layout, horizon=network.options.horizon, quiet=launch.quiet)
+    split = split_as_before(data, provenance)
+    run = WorldRun(checkpoint.header.kind, config, network, replace(provenance, data=data.path), split, launch)
+    if isinstance(config, TuneConfig):
+        return run_tuning(run, config)
+    return run_training(run, config, objects=checkpoint.components.get("objects"))
+
+
+def _start_again(config: TrainConfig | TuneConfig, launch: Launch, folder: RunFolder) -> WorldModel:
+    if isinstance(config, TrainConfig):
+        init = config.training.init
+        return train(config, None if init is None else load_model(init), launch)
+    if config.init is None:
+        raise InputError(
+            f"the tuning in {folder.path} stopped before its first checkpoint, and its config does not say which "
+            f"model it began from. Nothing has been learnt, so delete {folder.path} and tune again."
+        )
+    return tune(config, load_model(config.init), launch)

@@ -1,79 +1,53 @@
 """`world tune`: GRPO on the motion reward."""
 
 import copy
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Self
+from functools import partial
 
-from gambol.config import world as config
-from gambol.config.world import PRESETS, JobOptions, TuneOptions, group_from
-from gambol.errors import InputError
-from gambol.jobs.world.data import open_like
-from gambol.jobs.world.learning import Learning, make_origin
-from gambol.jobs.world.loop import Planned
-from gambol.nets.tensors import to_arrays, to_tensors
+from gambol.config.world_resolve import TuneConfig
+from gambol.jobs.world.run import Launch, Results, WorldRun
 from gambol.progress import progress
 from gambol.runs.checkpoint import TUNING
-from gambol.runs.saved import find_checkpoint
-from gambol.world.files import Origin, rebuild_world
-from gambol.world.grpo import TuningStage
-from gambol.world.judge import least_motion
+from gambol.world.data import check_actions_are_known, open_for_model, split_for_learning
+from gambol.world.machine import using_threads
+from gambol.world.metrics import motion_threshold
 from gambol.world.model import WorldModel
-from gambol.world.network import Network
 from gambol.world.rewards import ClipReward
-from gambol.world.splits import Split, split_clips
-from gambol.world.stages import Metrics
-
-DEFAULT_MINUTES = 3
+from gambol.world.stages import TuningStage
+from gambol.world.training import StageSpec
 
 
-class Tuning(Learning):
-    kind = TUNING
+def tune(config: TuneConfig, source: WorldModel, launch: Launch) -> WorldModel:
+    """Tune a copy of `source` from the first step."""
+    earlier = source.provenance
+    data = open_for_model(config.data, source.network.layout, horizon=source.horizon, quiet=launch.quiet)
+    check_actions_are_known(data, source.network.layout)
+    split, provenance = split_for_learning(data, earlier, held_out=earlier.held_out, preset=earlier.preset)
+    return run_tuning(WorldRun(TUNING, config, copy.deepcopy(source.network), provenance, split, launch), config)
 
-    def __init__(self, network: Network, origin: Origin, split: Split, given: Mapping[str, Any]) -> None:
-        self._options = group_from(TuneOptions, {**PRESETS[origin.preset].tuning, **given})
-        super().__init__(
-            network, origin, split, config.with_budget(group_from(JobOptions, given), DEFAULT_MINUTES), given
-        )
-        self._reward = ClipReward(network, self.judging, self._options, least_motion(split.train))
 
-    @classmethod
-    def new(
-        cls, model: WorldModel | str | os.PathLike[str], path: Path | None, given: Mapping[str, Any], quiet: bool
-    ) -> Self:
-        if group_from(TuneOptions, given).reward == "global" and (other := {"alpha", "beta"} & given.keys()):
-            raise InputError(f"{other.pop()} has no effect with the global reward")
-        is_loaded = isinstance(model, WorldModel)
-        network, earlier = (
-            (copy.deepcopy(model._network), model._origin) if is_loaded else rebuild_world(*find_checkpoint(model))  # type: ignore
-        )
-        data = open_like(path, given, network.layout, earlier, network.options.horizon, quiet)
-        split = split_clips(data.clips, earlier.held_out, earlier.learnt)
-        return cls(network, make_origin(data, split, earlier.held_out, earlier.preset, earlier), split, given)
-
-    def own_options(self) -> tuple[Any, ...]:
-        return (self._options,)
-
-    def stages(self) -> list[Planned]:
-        return [Planned(self._stage, 1.0)]
-
-    def evaluate(self, quiet: bool) -> dict[str, Any]:
-        with progress("Evaluating", len(self.judge.numbers), "clips", quiet) as advance:
-            table = self.judge.table(advance=advance)
-        before = self.loop.extras["before"]
-        figures = {"before": before["sampled"], "after": table.pop("sampled")}
-        figures |= {"before_greedy": before["model"], "before_cool": before["cool"]}
-        return figures | table | {"scales": list(self.loop.extras["scales"])}
-
-    def _stage(self) -> TuningStage:
-        """A resumed run takes the reference, the scales and the figures from before out of its checkpoint."""
-        stage, extras = TuningStage(self.network, self.split, self._options, self._reward), self.loop.extras
-        if not extras:
+def run_tuning(run: WorldRun, config: TuneConfig) -> WorldModel:
+    """Run a new or a resumed tuning. A new one writes nothing until it has measured the untuned model."""
+    reward = ClipReward(run.network, config.metrics, config.tuning, min_motion=motion_threshold(run.split.train))
+    stage = TuningStage(run.network, run.split, config.tuning, reward, group=run.group)
+    if run.stored is None:
+        with using_threads(config.machine):
             stage.calibrate()
-            before: dict[str, Metrics] = self.judge.measure(self.judge.samplings()) if self.loop.team.leads else {}
-            extras |= {"reference": to_arrays(stage.reference.state_dict()), "scales": self._reward.motion.scales}
-            extras |= {"before": before, "motion": stage.motion}
-        stage.reference.load_state_dict(to_tensors(extras["reference"], self.network.device))
-        self._reward.motion.scales, stage.motion = tuple(extras["scales"]), extras["motion"]
-        return stage
+            if run.group.is_main:
+                clips = run.evaluator.clip_count
+                with progress("Evaluating the untuned model", clips, "clips", quiet=run.quiet) as advance:
+                    stage.untuned_figures = run.evaluator.measure(run.evaluator.samplings(), advance)
+    else:
+        stage.load_extras(run.stored)
+    return run.learn([StageSpec(make=lambda: stage, ends_at=1.0)], partial(_before_and_after, stage))
+
+
+def _before_and_after(stage: TuningStage, table: Results) -> Results:
+    before = stage.untuned_figures
+    return {
+        "before": before["sampled"],
+        "after": table["sampled"],
+        "before_greedy": before["model"],
+        "before_cool": before["cool"],
+        **{name: row for name, row in table.items() if name != "sampled"},
+        "scales": list(stage.reward.motion.scales),
+    }

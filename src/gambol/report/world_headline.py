@@ -1,0 +1,44 @@
+"""The lines that a world model's run prints before its first update."""
+
+import math
+
+from gambol.runs.folder import RunFolder
+from gambol.world.network import VideoNetwork
+from gambol.world.provenance import Provenance
+from gambol.world.splits import Split
+from gambol.world.training import StagedTraining
+
+
+def world_headline(
+    training: StagedTraining, network: VideoNetwork, provenance: Provenance, split: Split, folder: RunFolder | None
+) -> dict[str, str]:
+    """Each line's text, by its label."""
+    job = training.options
+    task = [provenance.data, f"{job.steps:,} steps" if training.counts_steps else f"{job.minutes:g} minutes"]
+    if training.progress.steps > 0:
+        task.append(f"resumed from step {training.progress.steps:,}")
+    task.append(f"seed {job.seed}")
+
+    layout = network.layout
+    inputs = [
+        f"{', '.join(layout.cameras)} at {layout.size[0]}×{layout.size[1]}",
+        f"actions of {layout.actions.width} values" if layout.actions.width else "no actions",
+    ]
+    if layout.state_dim:
+        inputs.append(f"a state of {layout.state_dim}")
+
+    weights = sum(parameter.numel() for parameter in network.parameters())
+    tokens = math.prod(network.grid) * network.options.tokens
+    train, validation, test = (len(clips) for clips in split)
+    horizon = network.options.horizon
+    lines = {
+        training.header.kind: ", ".join(task),
+        "model": f"{provenance.preset}: {weights:,} weights, {tokens} tokens a frame, horizon {horizon}",
+        "sees": "; ".join(inputs),
+        "clips": f"{train:,} to learn from, {validation:,} to validate on, {test:,} held out",
+    }
+    if training.group.size > 1:
+        lines["ranks"] = f"{training.group.size}, each with a batch of its own"
+    if folder is not None:
+        lines["run"] = str(folder.path)
+    return lines

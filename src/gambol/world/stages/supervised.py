@@ -1,0 +1,86 @@
+"""What the video model's two supervised stages share: gradient accumulation, validation and pasted distractors."""
+
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gambol.config.world import TrainOptions
+from gambol.episodes import ClipBatch
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import draw
+from gambol.runs.job import Metrics
+from gambol.storage import Tree
+from gambol.world.metrics import accumulate
+from gambol.world.network import VideoNetwork
+from gambol.world.process_group import ProcessGroup
+from gambol.world.splits import Split, even_batches
+from gambol.world.stages.base import Stage
+
+Loss = tuple[Tensor, dict[str, Tensor]]  # what to minimise, and what to log
+
+
+class SupervisedStage(Stage):
+    """Minimises a loss on clips. A subclass makes that loss."""
+
+    def __init__(
+        self,
+        network: VideoNetwork,
+        trained: nn.Module,
+        split: Split,
+        options: TrainOptions,
+        *,
+        distractors: Distractors | None,
+        group: ProcessGroup,
+    ) -> None:
+        super().__init__(trained, learning_rate=options.learning_rate, group=group)
+        self.network = network
+        self._split = split
+        self._options = options
+        self._distractors = distractors
+
+    def update(self, random: np.random.Generator, progress: float) -> Metrics:
+        passes = self._options.accumulate
+        totals: Metrics = {}
+        for _ in range(passes):
+            with self.network.autocast():
+                loss, logged = self._training_loss(random, progress)
+            (loss / passes).backward()
+            accumulate(totals, logged, weight=1 / passes)
+        return totals | self._optimizer_step(progress)
+
+    @torch.no_grad()
+    def validate(self, count: int) -> Metrics:
+        totals: Metrics = {}
+        for batch, share in even_batches(self._split.validation, count=count, batch_size=self.network.clips_at_once):
+            with self.network.autocast():
+                _, logged = self._validation_loss(batch)
+            accumulate(totals, logged, weight=share)
+        return totals
+
+    def extras(self) -> Tree:
+        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
+
+    @abstractmethod
+    def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
+        """The loss on a batch that is drawn from the training clips."""
+
+    @abstractmethod
+    def _validation_loss(self, batch: ClipBatch) -> Loss:
+        """The loss on these clips, with no randomness."""
+
+    def _pasted_count(self, count: int, random: np.random.Generator) -> int:
+        """How many clips of a batch get distractors. On average, half stay clean."""
+        if self._distractors is None:
+            return 0
+        return (count + int(random.integers(2))) // 2
+
+    def _paste(self, contexts: np.ndarray, random: np.random.Generator) -> None:
+        """Paste distractors onto (N, frames, H, W, 3) contexts, which may be crops. Targets are never pasted."""
+        assert self._distractors is not None
+        gliders = self._distractors.launch(
+            self.network.layout.size, self.group.spawn(random), rows=len(contexts), within=contexts.shape[2:4]
+        )
+        for time in range(contexts.shape[1]):
+            draw(gliders, contexts[:, time], time)
