@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -94,3 +95,11 @@ def test_the_example_drives_an_exported_policy_with_onnxruntime_alone(run):
     assert not {"torch", "gambol", "gymnasium"} & {line.split()[-1] for line in result.stderr.splitlines()}
     assert -2000 < float(result.stdout.split()[-1]) < 0
     assert "no ONNX file" in run("export", "run", "--onnx", "run/config.json")[1]
+
+    assert run("export", "run", "--onnx", "a.onnx")[0] == 0
+    foreign = onnx.load("a.onnx")
+    del foreign.metadata_props[:]
+    for content in (foreign.SerializeToString(), b"my own notes"):
+        Path("theirs.onnx").write_bytes(content)
+        assert "gambol did not write it" in run("export", "run", "--onnx", "theirs.onnx")[1]
+        assert Path("theirs.onnx").read_bytes() == content

@@ -109,7 +109,7 @@ class Agent:
         """Write deterministic `predict` as one graph. Returns what `gambol export --json` prints."""
         from gambol.policy.onnx import export
 
-        file = Path(parse_value(values.path, path, "path"))
+        file = Path(parse_value(values.output_path, path, "path"))
         if file.is_dir() or (file.exists() and file.suffix.lower() != ".onnx"):
             raise InputError(f"{file} is there already, and is no ONNX file; choose another name")
         view = {name: self.options[name] for name in _VIEW_OPTIONS}

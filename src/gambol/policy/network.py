@@ -196,7 +196,7 @@ class Policy(nn.Module):
         eps = None if noise is None else noise(hidden)
 
         parts = []
-        if self.std is not None:
+        if self.actions.dims:
             continuous = self._continuous_action(hidden, outputs, prior_mean, eps)
             parts.append(continuous)
             if self.prior_dims:
@@ -214,7 +214,8 @@ class Policy(nn.Module):
         pi = self._pi(hidden, outputs)
         if eps is None:
             return gaussian.fused_mean(pi.mean, pi.std, prior_mean, self.prior_variance)
-        return self._rho(pi, prior_mean, symmetric_root=self.explore.msqrt_induces_full).sample(eps[:, :dims])
+        rho = self._rho(pi, prior_mean, symmetric_root=self.explore.msqrt_induces_full)
+        return rho.sample(eps[:, :dims] if self.actions.branches else eps)
 
     def _discrete_actions(self, outputs: Tensor, eps: Tensor | None) -> list[Tensor]:
         """Return each branch's choice as a float column (envs, 1). Without ε it is the most likely one."""
@@ -232,9 +233,10 @@ class Policy(nn.Module):
 
     def _pi(self, hidden: Tensor, outputs: Tensor) -> Gaussian:
         """Return the actor's own Gaussian."""
-        assert self.std is not None
+        std_head = self.std
+        assert std_head is not None
         mean = outputs[:, : self.actions.dims] if self.actions.branches else outputs
-        return Gaussian(mean, self.std.forward(hidden))
+        return Gaussian(mean, std_head.forward(hidden))
 
     def _rho(self, pi: Gaussian, prior_mean: Tensor, *, symmetric_root: bool = False) -> Gaussian:
         """Return the Gaussian that actions come from: π times the prior, widened by f_sigma.

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gambol.errors import import_extra
+from gambol.errors import InputError, import_extra
 from gambol.policy.network import Policy
 from gambol.policy.onnx_graph import ExportedStep
 from gambol.spaces.observations import Field
@@ -32,6 +32,8 @@ def export(policy: Policy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
     Returns the dtype of each input and output, and its shape after the first axis, which is always the batch.
     """
     import_extra("onnxscript", "onnx", "exporting")
+    if path.exists() and path.stat().st_size and not _is_ours(path):
+        raise InputError(f"{path} is there already, and gambol did not write it; choose another name")
     policy = copy.deepcopy(policy).cpu().eval()
     inputs = {_name("observation", field.path): _example(field) for field in policy.observations.fields}
     inputs |= policy.initial_state(_EXAMPLE_BATCH)
@@ -58,6 +60,18 @@ def export(policy: Policy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
         model.metadata_props.add(key=key, value=value)
     write_atomically(path, model.SerializeToString())
     return {"inputs": _describe(inputs), "outputs": _describe(outputs)}
+
+
+def _is_ours(path: Path) -> bool:
+    """Say whether a file is a graph that `export` wrote, and may therefore replace."""
+    import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return False
+    return any(entry.key == "gambol" for entry in model.metadata_props)
 
 
 def _name(root: str, path: KeyPath) -> str:
