@@ -129,7 +129,6 @@ class Agent:
         return make_noise(self.noise_factory or spec, (envs, self.policy.actions.outputs), seed)
 
     _policy = property(lambda self: self.policy)
-    _env_name = property(lambda self: self.env_name)
 
     def _running_noise(self, starts: np.ndarray) -> Noise:
         """Return the noise of `predict`, which runs on from call to call."""
