@@ -107,7 +107,7 @@ def test_fine_tuning_starts_from_the_runs_policy():
     for init in ("source", "policy"):
         tuned = gambol.train(Walk, init=init, steps=1, learning_rate=0, quiet=True, final_episodes=0, eval_every=0)
         assert (tuned.options["hidden"], tuned.options["prior"]) == ((5, 6), "RBF_1")
-        torch.testing.assert_close(list(tuned._policy.parameters()), list(source._policy.parameters()), atol=0, rtol=0)
+        torch.testing.assert_close(list(tuned.policy.parameters()), list(source.policy.parameters()), atol=0, rtol=0)
     seen = []
     train(Walk, init="source", hidden=[5, 6], learning_rate=0, reset_std=True, init_std=0.25, callback=seen.append)
     assert seen[0]["train/std"] == pytest.approx(0.25)

@@ -70,7 +70,7 @@ class TrainingObjects:
         frames_before = self._miner.tally.frames
         rows = rollout.observations[field.name][:_MINED_FRAMES, env]
         frames = (as_rgb(frame, field) for frame in frames_in(rows, field)[-1])
-        self._cache._add(self._miner.sprites(frames, cuts=np.flatnonzero(rollout.cuts[:, env]).tolist()))
+        self._cache.add_sprites(self._miner.sprites(frames, cuts=np.flatnonzero(rollout.cuts[:, env]).tolist()))
         if not self._cache.ready and frames_before < _FRAMES_BEFORE_NOTICE <= self._miner.tally.frames:
             log.warning("Mining has found too few objects to paste. It needs a still camera, and things that move.")
 
