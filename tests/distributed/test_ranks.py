@@ -7,7 +7,11 @@ import isolation
 import numpy as np
 import puck
 import pytest
+import torch
 from helpers import flags
+
+from gambol.distributed.ranks import choose_backend
+from gambol.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
@@ -33,6 +37,22 @@ for line in json.loads(sys.argv[1]):
     assert main([*line, "--json"]) == 0
     torch.distributed.barrier()
 """
+
+
+@pytest.mark.parametrize(
+    ("has_cuda", "has_nccl", "backend"),
+    [(True, True, "cpu:gloo,cuda:nccl"), (True, False, "gloo"), (False, True, "gloo")],
+)
+def test_nccl_is_used_only_where_torch_has_it_and_a_gpu(monkeypatch, has_cuda, has_nccl, backend):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    assert choose_backend() == backend
+
+
+def test_a_torch_that_cannot_be_distributed_is_named(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_available", lambda: False)
+    with pytest.raises(InputError, match="cannot train under torchrun"):
+        choose_backend()
 
 
 def test_two_ranks_give_the_gradient_of_one_process_with_the_doubled_batch():

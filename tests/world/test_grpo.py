@@ -85,6 +85,14 @@ def test_grpo_raises_a_known_reward_and_the_kl_holds_it_back(world, data, epochs
     assert ends[30][1] < ends[0][1] / 5
 
 
+def test_the_default_tuning_improves_samples_of_held_out_clips(data):
+    """No option of the method is set: it has the per-cell advantage, the motion reward and the price of motion."""
+    world = puck.train(data, steps=100, tokenizer_share=0.7, tokenizer_batch=8)
+    results = gambol.tune_world(world, steps=30, clips=16, validations=1, threads=1, quiet=True).results
+    assert results["after"]["mae"] < 0.96 * results["before"]["mae"]
+    assert results["after"]["reward"] > results["before"]["reward"] + 0.02
+
+
 def test_motion_is_paid_for_only_while_it_falls_short(world, data):
     split, prices = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05), {}
     options = TuneOptions(keep_motion=True, learning_rate=1e-9)
