@@ -125,6 +125,12 @@ def test_the_frame_after_an_automatic_reset_is_left_out(notices):
     assert "is_first" in notices()[0]
 
 
+def test_a_discount_for_the_whole_episode_is_no_end():
+    (played,) = play([4])
+    np.savez("episode.npz", image=played.frames, action=played.actions, discount=[0.99])
+    assert open_episodes("episode.npz")[0].terminated is None
+
+
 def test_a_time_limit_is_taken_out_of_done():
     def rows(episode):
         logged = logged_rows(episode)

@@ -82,11 +82,16 @@ class Alignment:
     def padded_first(self) -> bool:
         """Whether the actions begin with a row of padding, as DrQ-v2, DreamerV2 and TD-MPC2 write them.
 
-        A first action of 0 is nothing unusual for a discrete action, so only floats are judged.
+        A first action of 0 is nothing unusual for a discrete action, so only floats are judged. Where the format or
+        the user states the convention, nothing is.
         """
+        if self._options.actions_lead or self._source.convention.actions:
+            return False
         names = [name for name in self._source.actions if self._source.columns[name].dtype.kind == "f"]
+        if not names:
+            return False
         tables = []
-        for episode, length in self._examples if names else ():
+        for episode, length in self._examples:
             parts = [self.table(episode, name) for name in names]
             if episode.starts_at_reset and length > 1 and all(len(part) == length for part in parts):
                 tables.append(np.hstack(parts))
@@ -145,14 +150,14 @@ class Alignment:
     def _ends(self, episode: StoredEpisode, length: int) -> np.ndarray | None:
         source = self._source
         if source.terminations is not None:
-            ends = (self._outcomes(episode, length, source.terminations, "ends") > 0).any(axis=1)
+            ends = self._outcomes(episode, length, source.terminations, "ends").max(axis=1) > 0
         elif source.discounts is not None:
-            ends = (self._outcomes(episode, length, source.discounts, "ends") == 0).all(axis=1)
+            ends = self._outcomes(episode, length, source.discounts, "ends").max(axis=1) == 0
         else:
             return None
         ends = _fold_tail(ends, length - 1)
         if source.truncations is not None:
-            time_limits = (self._outcomes(episode, length, source.truncations, "ends") > 0).any(axis=1)
+            time_limits = self._outcomes(episode, length, source.truncations, "ends").max(axis=1) > 0
             ends &= ~_fold_tail(time_limits, length - 1)
         return ends
 
@@ -206,5 +211,5 @@ def _apply_stride(stored: Steps, length: int, stride: int) -> Steps:
         rewards = _fold_tail(rewards, used) if keeps_tail else rewards[:used]
         rewards = rewards.reshape(count, stride).sum(axis=1)
     if terminated is not None:
-        terminated = _fold_tail(terminated, used).reshape(count, stride).any(axis=1)
+        terminated = _fold_tail(terminated, used).reshape(count, stride).max(axis=1)
     return Steps(actions, rewards, terminated)

@@ -126,7 +126,7 @@ def _find_pieces(file: NpzFile, rows: int, length: int) -> list[_Piece]:
         if header.shape and header.dtype.kind in NUMBER_KINDS and header.shape[1:] in ((), (1,)):
             markers[name] = np.nan_to_num(file.array(name).ravel())  # NaN is padding
     starts = _stated_starts(file.path, markers, rows)
-    unsure = set()
+    unsure: set[int] = set()
     if starts is None:
         starts, unsure = _starts_after_ends(markers, rows)
 

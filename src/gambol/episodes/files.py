@@ -74,7 +74,7 @@ def _cannot_list(error: OSError) -> None:
 def file_stamp(path: Path) -> str:
     """Return text that changes whenever the file does. The change time also moves when a copy keeps the old date."""
     status = path.stat()
-    return f"{path.name}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def check_file(path: Path) -> None:

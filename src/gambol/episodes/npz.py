@@ -85,7 +85,7 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
             raise pickled_objects(paths[0], pickled)
         log.warning(f"{paths[0]}: leaving out the pickled objects under {', '.join(pickled)}.")
 
-    _find_vectors(source)
+    _find_vectors(source, row_counts={name: headers[name].shape[0] for name in columns})
     per_frame = [*source.cameras, *source.states]
     if description is None and per_frame:
         if columns.keys() & MARKERS:
@@ -116,15 +116,18 @@ def _is_named_picture(name: str, column: Column) -> bool:
     return frame_axes(column.shape) is not None
 
 
-def _find_vectors(source: Source) -> None:
+def _find_vectors(source: Source, row_counts: Mapping[str, int]) -> None:
+    """Name the state, the reward and the end. A `done` or `discount` counts only with a row for each step."""
     vectors = [name for name in source.vector_names() if len(source.columns[name].shape) <= 2]
     source.states = _first_group(_STATE_NAMES, vectors)
     source.rewards = first_of(_REWARD_NAMES, vectors)
-    source.terminations = first_of((*_TERMINATION_NAMES, *_DONE_NAMES), vectors)
+    frames = max((row_counts[name] for name in (*source.cameras, *source.states)), default=0)
+    per_step = [name for name in vectors if row_counts[name] in (frames - 1, frames)]
+    source.terminations = first_of(_TERMINATION_NAMES, vectors) or first_of(_DONE_NAMES, per_step)
     if source.terminations in _DONE_NAMES:
-        source.truncations = first_of(_TRUNCATION_NAMES, vectors)
+        source.truncations = first_of(_TRUNCATION_NAMES, per_step)
     if source.terminations is None:
-        source.discounts = first_of(["discount"], vectors)
+        source.discounts = first_of(["discount"], per_step)
 
 
 def _convention(source: Source, frames_name: str) -> Convention:

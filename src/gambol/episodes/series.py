@@ -17,6 +17,7 @@ Series = dict[str, list[Path]]  # each camera's files, in order
 _CAMERA_NUMBER = re.compile(r"(?<![a-z])(cam|camera|view|sensor)[-_ ]?(\d+)")
 _EPISODE_NUMBER = re.compile(r"(?<![a-z])(ep|episode|traj|trajectory|demo|rollout|run|seq|take|trial|clip)[-_ ]?(\d+)")
 _CAMERA_FOLDER = re.compile(r"(?<![a-z])(rgb|colou?r|depth|cam|camera|wrist|masks?)(?![a-z])", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -52,11 +53,11 @@ def _are_cameras(folder_names: Sequence[str]) -> bool:
 
 def _without_strays(paths: list[Path]) -> list[Path]:
     """Leave out a few files without a number, such as preview.png, from among numbered frames."""
-    strays = [path for path in paths if not re.search(r"\d", path.stem)]
+    strays = [path for path in paths if not _DIGIT.search(path.stem)]
     if not strays or 2 * len(strays) >= len(paths):
         return paths
     log.warning(f"Skipped {len(strays):,} of the images for having no frame number, such as {strays[0]}.")
-    return [path for path in paths if path not in strays]
+    return [path for path in paths if _DIGIT.search(path.stem)]
 
 
 def _split_episodes(paths: list[Path]) -> list[list[Path]]:
