@@ -38,7 +38,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_argument(self, *names: Any, section: Any = None, **settings: Any) -> argparse.Action:
         """As in argparse. `section` is one of this parser's argument groups to list it under."""
-        action = (section or super()).add_argument(*names, **settings)
+        add = super().add_argument if section is None else section.add_argument
+        action = add(*names, **settings)
         self.flags += action.option_strings
         return action
 

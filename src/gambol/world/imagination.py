@@ -51,6 +51,11 @@ class Imagination:
     Without `with_outcomes`, rewards and ends are left at 0, which saves time.
     """
 
+    # What belongs to the present window.
+    _prefix: Prefix
+    _decoder_context: DecoderContext
+    _actions: Tensor  # its last two, or fewer at its start
+
     @torch.no_grad()
     def __init__(self, network: VideoNetwork, present: Present, *, with_outcomes: bool = False) -> None:
         self.present = present
@@ -110,7 +115,7 @@ class Imagination:
         with network.autocast():
             self._prefix = network.dynamics.start(digits)
             self._decoder_context = network.tokenizer.context(frame, digits[:, -1])
-        self._actions = states.new_empty(len(states), 0, network.layout.actions.features)  # the window's last two
+        self._actions = states.new_empty(len(states), 0, network.layout.actions.features)
 
     def _advance(self, actions: Tensor) -> Tensor:
         self._actions = torch.cat([self._actions[:, -1:], actions[:, None]], dim=1)
