@@ -17,23 +17,35 @@ def paint(
     white: float,
     rounding: float,
 ) -> None:
+    """Blend the fields of a `Gliders` into (N, H, W, 3) or (N, H, W, 1) frames, in place.
+
+    `black` and `white` are the frames' range of values. `rounding` is 0.5 for frames of integers, and else 0.
+    """
     count, height, width, channels = frames.shape
     for row in range(count):
-        for at in range(boxes.shape[1]):
-            (first, rows, columns, is_mirrored), path, tint = boxes[row, at], paths[row, at], tints[row, at]
+        for index in range(boxes.shape[1]):
+            first_pixel, box_height, box_width, is_mirrored = boxes[row, index]
+            start = paths[row, index, 0]
+            velocity = paths[row, index, 1]
+            tint = tints[row, index]
             # Folding the straight path makes it bounce off the edges.
-            top = round(height - abs((path[0, 0] + time * path[1, 0]) % (2 * height) - height) - rows / 2)
-            left = round(width - abs((path[0, 1] + time * path[1, 1]) % (2 * width) - width) - columns / 2)
-            for y in range(max(0, top), min(height, top + rows)):
-                for x in range(max(0, left), min(width, left + columns)):
-                    pixel = first + (y - top) * columns + (left + columns - 1 - x if is_mirrored else x - left)
+            top = round(height - abs((start[0] + time * velocity[0]) % (2 * height) - height) - box_height / 2)
+            left = round(width - abs((start[1] + time * velocity[1]) % (2 * width) - width) - box_width / 2)
+            for y in range(max(0, top), min(height, top + box_height)):
+                for x in range(max(0, left), min(width, left + box_width)):
+                    column = left + box_width - 1 - x if is_mirrored else x - left
+                    pixel = first_pixel + (y - top) * box_width + column
                     alpha = pixels[pixel, 3] / 255
                     if alpha == 0:
                         continue
                     red = min(max(pixels[pixel, 0] + tint[0], 0.0), 255.0)
                     green = min(max(pixels[pixel, 1] + tint[1], 0.0), 255.0)
                     blue = min(max(pixels[pixel, 2] + tint[2], 0.0), 255.0)
-                    colour = (red if channels == 3 else 0.299 * red + 0.587 * green + 0.114 * blue, green, blue)
+                    # A grey frame's only channel takes the luma of ITU-R BT.601.
+                    first_channel = red if channels == 3 else 0.299 * red + 0.587 * green + 0.114 * blue
+                    colour = (first_channel, green, blue)
                     for channel in range(channels):
-                        below, own = frames[row, y, x, channel], black + colour[channel] / 255 * (white - black)
-                        frames[row, y, x, channel] = min(max(below + alpha * (own - below), black), white) + rounding
+                        below = frames[row, y, x, channel]
+                        above = black + colour[channel] / 255 * (white - black)
+                        blended = below + alpha * (above - below)
+                        frames[row, y, x, channel] = min(max(blended, black), white) + rounding

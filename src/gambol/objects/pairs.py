@@ -11,7 +11,7 @@ from gambol.objects.cache import Drawn
 
 
 class PastedPair(NamedTuple):
-    """Labels are of the first frame's pixels, with its batch axis if it had one."""
+    """Two frames with pasted objects, and labels for the first one's pixels. All have its batch axis, if any."""
 
     first: Tensor
     second: Tensor
@@ -22,8 +22,12 @@ class PastedPair(NamedTuple):
 
 
 def warp(images: Tensor, flow: Tensor) -> Tensor:
-    """At each pixel p of (B, C, H, W), the bilinear value at p + flow, and 0 outside. `flow` may be (B, 2, 1, 1)."""
-    grid = (2 * _targets(flow, *images.shape[-2:]) + 1) / flow.new_tensor(images.shape[:1:-1]) - 1
+    """Sample (B, C, H, W) images bilinearly at p + flow for each pixel p, with 0 outside them.
+
+    `flow` is (B, 2, H, W), or (B, 2, 1, 1) for one shift of each image.
+    """
+    height, width = images.shape[-2:]
+    grid = (2 * _targets(flow, height, width) + 1) / flow.new_tensor([width, height]) - 1
     return functional.grid_sample(images, grid.expand(len(images), -1, -1, -1), align_corners=False)
 
 
@@ -39,36 +43,67 @@ def paste_pair(
             only the objects are valid, and occlusions are those of a still scene.
     """
     _check(first, second, objects, flow, valid)
-    if first.ndim == 3:
-        more = (None if part is None else part[None] for part in (flow, valid))
-        return PastedPair(*(part[0] for part in paste_pair(first[None], second[None], objects, *more)))
+    if first.ndim == 4:
+        return _paste_batch(first, second, objects, flow, valid)
+    flow = None if flow is None else flow[None]
+    valid = None if valid is None else valid[None]
+    batch = _paste_batch(first[None], second[None], objects, flow, valid)
+    return PastedPair(*(part[0] for part in batch))
+
+
+def _paste_batch(
+    first: Tensor, second: Tensor, objects: Drawn, flow: Tensor | None, valid: Tensor | None
+) -> PastedPair:
     count, _, height, width = first.shape
-    masks, images, motions = (part.to(first) for part in objects)
+    if valid is None:
+        valid = first.new_full((count, 1, height, width), fill_value=flow is not None, dtype=torch.bool)
+    valid = valid.bool()
+    flow = first.new_zeros(count, 2, height, width) if flow is None else flow.to(first)
+    pasted = torch.zeros_like(valid)
+    occluded = torch.zeros_like(valid)
+
+    layers, motions = _layers_for(first, objects)
+    # Each turn of the loop puts one more object on every pair.
+    layers_by_turn = layers.unflatten(0, (count, -1)).unbind(dim=1)
+    motions_by_turn = motions[..., None, None].unflatten(0, (count, -1)).unbind(dim=1)
+    for layer, motion in zip(layers_by_turn, motions_by_turn, strict=True):
+        moved = warp(layer, -motion)
+        first = _composite(layer, first)
+        second = _composite(moved, second)
+        is_object = layer[:, 3:] > 0.5
+        lands_under_object = warp(moved[:, 3:], flow) > 0.5
+        occluded = (occluded | lands_under_object) & ~is_object
+        flow = torch.where(is_object, motion, flow)
+        pasted = pasted | is_object
+
+    targets = _targets(flow, height, width)
+    leaves_frame = ((targets < -0.5) | (targets > flow.new_tensor([width, height]) - 0.5)).any(dim=-1)
+    return PastedPair(
+        first, second, flow, valid=valid | pasted, occluded=occluded | leaves_frame[:, None], objects=pasted
+    )
+
+
+def _layers_for(frames: Tensor, objects: Drawn) -> tuple[Tensor, Tensor]:
+    """Return the objects as premultiplied RGBA (N, 4, H, W), and their motions (N, 2), at the frames' size."""
+    height, width = frames.shape[2:]
+    masks, images, motions = (part.to(frames) for part in objects)
     layers = torch.cat([images * masks, masks], dim=1)
     if layers.shape[2:] != (height, width):
         motions = motions * motions.new_tensor([width / layers.shape[3], height / layers.shape[2]])
         layers = functional.interpolate(layers, (height, width), mode="bilinear", antialias=True)
-    known = (
-        first.new_full((count, 1, height, width), flow is not None, dtype=torch.bool) if valid is None else valid.bool()
-    )
-    flow = first.new_zeros(count, 2, height, width) if flow is None else flow.to(first)
-    pasted, occluded = torch.zeros_like(known), torch.zeros_like(known)
-    for layer, motion in zip(
-        *(part.unflatten(0, (count, -1)).unbind(dim=1) for part in (layers, motions[..., None, None])), strict=True
-    ):
-        moved, is_under = warp(layer, -motion), layer[:, 3:] > 0.5
-        first, second = (top[:, :3] + (1 - top[:, 3:]) * frame for top, frame in ((layer, first), (moved, second)))
-        occluded = (occluded | (warp(moved[:, 3:], flow) > 0.5)) & ~is_under
-        flow, pasted = torch.where(is_under, motion, flow), pasted | is_under
-    targets = _targets(flow, height, width)
-    has_left = ((targets < -0.5) | (targets > flow.new_tensor([width, height]) - 0.5)).any(dim=-1)
-    return PastedPair(first, second, flow, known | pasted, occluded | has_left[:, None], pasted)
+    return layers, motions
+
+
+def _composite(layer: Tensor, frames: Tensor) -> Tensor:
+    """Lay premultiplied RGBA over RGB frames."""
+    return layer[:, :3] + (1 - layer[:, 3:]) * frames
 
 
 def _targets(flow: Tensor, height: int, width: int) -> Tensor:
-    """(B, H, W, 2)"""
-    axes = (torch.arange(side, device=flow.device, dtype=flow.dtype) for side in (width, height))
-    return torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1) + flow.permute(0, 2, 3, 1)
+    """Return the (x, y) to which the flow takes each pixel, as (B, H, W, 2)."""
+    xs = torch.arange(width, device=flow.device, dtype=flow.dtype)
+    ys = torch.arange(height, device=flow.device, dtype=flow.dtype)
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1) + flow.permute(0, 2, 3, 1)
 
 
 def _check(first: Tensor, second: Tensor, objects: Drawn | None, flow: Tensor | None, valid: Tensor | None) -> None:
@@ -79,7 +114,8 @@ def _check(first: Tensor, second: Tensor, objects: Drawn | None, flow: Tensor | 
     if valid is not None and flow is None:
         raise InputError("valid says where a flow holds, and no flow is given")
     for name, part, channels in (("first", first, 3), ("second", second, 3), ("flow", flow, 2), ("valid", valid, 1)):
-        if part is not None and part.shape != (shape := (*first.shape[:-3], channels, *first.shape[-2:])):
+        shape = (*first.shape[:-3], channels, *first.shape[-2:])
+        if part is not None and part.shape != shape:
             raise InputError(f"{name} must have the shape {shape}, got {tuple(part.shape)}")
     if first.ndim == 4 and len(objects[0]) % len(first):
         raise InputError(f"{len(objects[0])} objects cannot be shared equally among {len(first)} pairs")

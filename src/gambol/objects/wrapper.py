@@ -28,22 +28,23 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
             raise InputError(f"pasting objects needs a single env, got {type(env).__name__}")
         RecordConstructorArgs.__init__(self, objects=objects, count=count, recolor=recolor, _disable_deepcopy=True)
         super().__init__(env)
-        self._distractors, self._cameras = (
-            Distractors(as_cache(objects), count, recolor),
-            find_cameras(env.observation_space),
-        )
-        self._gliders, self._time = list[Gliders](), 0
-        self._seen: np.ndarray | None = None
+        self._distractors = Distractors(as_cache(objects), count, recolor=recolor)
+        self._cameras = find_cameras(env.observation_space)
+        self._gliders: list[Gliders] = []  # for each camera
+        self._time = 0
+        self._last_image: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        before = self.np_random.bit_generator.state
+        state_before = self.np_random.bit_generator.state
         observation, info = self.env.reset(seed=seed, options=options)
+        state = self.np_random.bit_generator.state
         if seed is not None or not self._gliders:
             self._random = np.random.default_rng(seed)
-        elif (state := self.np_random.bit_generator.state) != before:
-            # Seeded from the env's generator where that moves, so that a resumed run replays the same objects.
+        elif state != state_before:
+            # Seeding from the env's generator, if the env uses it, lets a resumed run replay the same objects.
             self._random = np.random.default_rng(list(repr(state).encode()))
-        self._gliders, self._time = [self._distractors.launch(size_of(each), self._random) for each in self._cameras], 0
+        self._gliders = [self._distractors.launch(size_of(camera), self._random) for camera in self._cameras]
+        self._time = 0
         return self._paste(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -52,13 +53,17 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
         return self._paste(observation), reward, terminated, truncated, info
 
     def render(self) -> Any:
-        if self.render_mode != "rgb_array" or self._seen is None:
+        if self.render_mode != "rgb_array" or self._last_image is None:
             return self.env.render()
-        return as_rgb(frames_in(self._seen[None], self._cameras[0])[-1][0], self._cameras[0])
+        camera = self._cameras[0]
+        newest = frames_in(self._last_image[None], camera)[-1]
+        return as_rgb(newest[0], camera)
 
     def _paste(self, observation: Any) -> Any:
+        """Return an observation whose images are copies with the objects on them."""
         pasted = {field.path: np.array(pick(observation, field.path)) for field in self._cameras}
         for field, gliders in zip(self._cameras, self._gliders, strict=True):
             draw_on(pasted[field.path][None], field, gliders, self._time)
-        self._seen, space = pasted[self._cameras[0].path].copy(), self.observation_space
+        self._last_image = pasted[self._cameras[0].path].copy()
+        space = self.observation_space
         return assemble(space, (pasted.get(path, pick(observation, path)) for path, _ in leaves(space)))

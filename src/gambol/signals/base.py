@@ -26,8 +26,10 @@ class Transitions(NamedTuple):
 
 
 class Reward(NamedTuple):
-    scaled: Tensor  # to learn from
-    raw: Tensor
+    """A signal's reward for each step of a batch."""
+
+    scaled: Tensor  # what the agent learns from
+    raw: Tensor  # what `Signal.reward` gave
 
 
 class Signal:
@@ -47,31 +49,35 @@ class Signal:
         device: str | torch.device = "cpu",
     ) -> None:
         options = parse_options(SignalOptions, {"strength": strength, "gamma": gamma}, self.name)
-        self.observation_space, self.action_space = observation_space, action_space
-        self.strength, self.gamma = options.strength, options.gamma
-        self.seed, self.device = seed, checked_device(device)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.strength = options.strength
+        self.gamma = options.gamma
+        self.seed = seed
+        self.device = checked_device(device)
 
     @property
     def name(self) -> str:
-        """In the metrics and the report."""
+        """The name that it has in the metrics and the report."""
         return type(self).__name__.lower()
 
     def reward(self, batch: Transitions) -> Tensor:
-        """The raw reward of each step, with the batch's leading axes."""
+        """Return the raw reward of each step, with the batch's leading axes."""
         raise NotImplementedError(f"{type(self).__name__} must define reward(self, batch)")
 
     def score(self, batch: Transitions) -> Reward:
-        """Call it once for each new batch, in order, and before `update`."""
+        """Return a batch's raw and scaled rewards. Call it once for each new batch, in order, and before `update`."""
         with torch.no_grad():
             raw = torch.as_tensor(self.reward(batch), dtype=torch.float32, device=self.device)
         if batch.valid is None:
-            return Reward(self._scale(raw.flatten()).view_as(raw), raw)
+            return Reward(scaled=self._scale(raw.flatten()).view_as(raw), raw=raw)
         valid = torch.as_tensor(batch.valid, device=self.device).bool()
         if raw.shape != valid.shape:
             raise InputError(
                 f"the signal {self.name} gave rewards of shape {tuple(raw.shape)}, not {tuple(valid.shape)}"
             )
-        return Reward(torch.zeros_like(raw).masked_scatter_(valid, self._scale(raw[valid])), raw.where(valid, 0.0))
+        scaled = torch.zeros_like(raw).masked_scatter_(valid, self._scale(raw[valid]))
+        return Reward(scaled=scaled, raw=raw.where(valid, 0.0))
 
     def update(self, batch: Transitions) -> Mapping[str, float]:
         """Learn from a batch, and return metrics to log."""
@@ -81,11 +87,12 @@ class Signal:
         """Say that episodes begin, in the envs of a mask or in all, where no batch's `ends` has said so."""
 
     def state_dict(self) -> dict[str, Any]:
-        """All that resuming needs: tensors, numbers and text, in dicts and lists."""
+        """Return all that resuming needs: tensors, numbers and text, in dicts and lists."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        pass
+        """Restore what `state_dict` gave."""
 
     def _scale(self, raw: Tensor) -> Tensor:
+        """Turn the raw rewards of the valid steps, as one vector, into those to learn from."""
         return self.strength * raw

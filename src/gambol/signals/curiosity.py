@@ -13,23 +13,28 @@ from gambol.signals.steps import Steps
 from gambol.spaces.actions import ActionLayout
 
 HEAD_WIDTH = 256
-_CONSISTENCY = 0.1
+# These three weights are ML-Agents' own.
+_FORWARD_WEIGHT = 0.2
+_INVERSE_WEIGHT = 0.8
+_LOSS_SCALE = 10
+_CONSISTENCY_WEIGHT = 0.1
 
 
 def inverse_errors(predictions: Tensor, actions: Tensor, layout: ActionLayout) -> Tensor:
-    """The squared error of the continuous values plus each branch's cross-entropy: (batch,)."""
+    """Return the squared error of the continuous values plus each discrete branch's cross-entropy, as (batch,)."""
     values, *logits = predictions.split([layout.dims, *layout.branches], dim=1)
     errors = (values - actions[:, : layout.dims]).square().sum(dim=1)
-    for column, branch in enumerate(logits, layout.dims):
+    for column, branch in enumerate(logits, start=layout.dims):
         errors = errors + functional.cross_entropy(branch, actions[:, column].long(), reduction="none")
     return errors
 
 
 def one_hot_actions(actions: Tensor, layout: ActionLayout) -> Tensor:
-    branches = (
-        functional.one_hot(actions[:, at].long(), count) for at, count in enumerate(layout.branches, layout.dims)
-    )
-    return torch.cat([actions[:, : layout.dims], *branches], dim=1)
+    """Replace each discrete branch's index in rows of actions by its one-hot vector."""
+    parts = [actions[:, : layout.dims]]
+    for column, choices in enumerate(layout.branches, start=layout.dims):
+        parts.append(functional.one_hot(actions[:, column].long(), choices))
+    return torch.cat(parts, dim=1)
 
 
 class Curiosity(LearnedSignal):
@@ -43,39 +48,53 @@ class Curiosity(LearnedSignal):
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
 
     def _build(self, generator: torch.Generator) -> nn.Module:
-        self._encoder = Encoder(self._observations, self._options.encoding_size, self._options.normalize_obs, "bounds")
-        width, outputs = self._encoder.width, self._actions.outputs
-        self._inverse = MLP(2 * width, [HEAD_WIDTH], outputs, "swish")
-        self._forward = MLP(width + outputs, [HEAD_WIDTH], width, "swish")
+        self._encoder = Encoder(
+            self._observations, self._options.encoding_size, normalize=self._options.normalize_obs, scaling="bounds"
+        )
+        width = self._encoder.width
+        action_width = self._actions.outputs
+        self._inverse_model = MLP(2 * width, [HEAD_WIDTH], action_width, activation="swish")
+        self._forward_model = MLP(width + action_width, [HEAD_WIDTH], width, activation="swish")
         self._sees_images = any(field.image and field.counts is None for field in self._observations.fields)
         self._encoder.initialize(generator)
-        for head in (self._inverse, self._forward):
+        for head in (self._inverse_model, self._forward_model):
             head.initialize(generator, orthogonal=True, head_gain=0.1)
-        return nn.ModuleDict({"encoder": self._encoder, "inverse": self._inverse, "forward_model": self._forward})
+        return nn.ModuleDict(
+            {"encoder": self._encoder, "inverse": self._inverse_model, "forward_model": self._forward_model}
+        )
 
     def _errors(self, steps: Steps) -> Tensor:
-        now, then = self._encoder.forward(steps.joined()).chunk(2)
-        return self._forward_errors(now, then, steps.actions)
+        features, next_features = self._encoder.forward(steps.joined()).chunk(2)
+        return self._forward_errors(features, next_features, steps.actions)
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
-        now, then = self._encoder.forward(steps.joined()).chunk(2)
-        ends = (now.detach(), then.detach()) if self._sees_images else (now, then)
-        forward = self._forward_errors(ends[0], ends[1], steps.actions).mean()
-        predictions = self._inverse.forward(torch.cat([now, then], dim=1))[1]
-        inverse = inverse_errors(predictions, steps.actions, self._actions).mean()
-        parts = {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
-        loss = 0.2 * forward + 0.8 * inverse
-        if self.augment is not None and (changed := self.augment(steps.observations)) is not None:
-            # As a share of φ's change in a step, or shrinking φ would be the easiest way to agree.
-            gaps, spread = self._encoder.forward(changed) - now, (then - now).square().mean()
-            consistency = (gaps.square().mean() / (spread + 1e-8)).log1p()
-            loss, parts["Losses/Curiosity Consistency Loss"] = loss + _CONSISTENCY * consistency, consistency
-        return 10 * loss, parts
+        features, next_features = self._encoder.forward(steps.joined()).chunk(2)
+        if self._sees_images:
+            forward_loss = self._forward_errors(features.detach(), next_features.detach(), steps.actions).mean()
+        else:
+            forward_loss = self._forward_errors(features, next_features, steps.actions).mean()
+        _, predicted_actions = self._inverse_model.forward(torch.cat([features, next_features], dim=1))
+        inverse_loss = inverse_errors(predicted_actions, steps.actions, self._actions).mean()
+        metrics = {"Losses/Curiosity Forward Loss": forward_loss, "Losses/Curiosity Inverse Loss": inverse_loss}
+        loss = _FORWARD_WEIGHT * forward_loss + _INVERSE_WEIGHT * inverse_loss
+
+        augmented = None if self.augment is None else self.augment(steps.observations)
+        if augmented is not None:
+            # The shift is measured against φ's change in a step. Otherwise shrinking φ would minimise it.
+            shift = self._encoder.forward(augmented) - features
+            step_change = (next_features - features).square().mean()
+            consistency_loss = (shift.square().mean() / (step_change + 1e-8)).log1p()
+            loss = loss + _CONSISTENCY_WEIGHT * consistency_loss
+            metrics["Losses/Curiosity Consistency Loss"] = consistency_loss
+        return _LOSS_SCALE * loss, metrics
 
     def _update_moments(self, steps: Steps) -> None:
         self._encoder.update_moments(steps.observations)
 
-    def _forward_errors(self, now: Tensor, then: Tensor, actions: Tensor) -> Tensor:
-        predictions = self._forward.forward(torch.cat([now, one_hot_actions(actions, self._actions)], dim=1))[1]
-        predictions = predictions + now if self._sees_images else predictions
-        return 0.5 * (predictions - then).square().sum(dim=1)
+    def _forward_errors(self, features: Tensor, next_features: Tensor, actions: Tensor) -> Tensor:
+        """Return ½‖f(φ(o), a) − φ(o′)‖² for each row."""
+        inputs = torch.cat([features, one_hot_actions(actions, self._actions)], dim=1)
+        _, predictions = self._forward_model.forward(inputs)
+        if self._sees_images:
+            predictions = predictions + features
+        return 0.5 * (predictions - next_features).square().sum(dim=1)

@@ -1,6 +1,6 @@
 """Exploration via elliptical episodic bonuses, E3B (Henaff et al. 2022)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from gambol.signals.curiosity import Curiosity
 from gambol.signals.steps import Steps
 
 
-def take_into_ellipses(inverses: Tensor, encodings: Tensor) -> Tensor:
+def update_inverse_covariances(inverses: Tensor, encodings: Tensor) -> Tensor:
     """Return φᵀC⁻¹φ, and add φφᵀ to C by the Sherman–Morrison formula, in place. A φ of zero changes nothing.
 
     `inverses` holds each env's C⁻¹, (envs, width, width), and `encodings` is (envs, width).
@@ -37,33 +37,43 @@ class E3B(Curiosity):
     def _build(self, generator: torch.Generator) -> nn.Module:
         network = super()._build(generator)
         # In float64 on the CPU: the updates subtract nearly equal numbers, thousands of times in an episode.
-        self._empty = torch.eye(self._encoder.width, dtype=torch.float64) / self._options.ridge
-        self._inverses, self._is_new = self._empty[None][:0], torch.ones(0, dtype=torch.bool)
+        width = self._encoder.width
+        self._initial_inverse = torch.eye(width, dtype=torch.float64) / self._options.ridge
+        # Both have a row for each env, once the first batch has shown how many there are.
+        self._inverses = torch.empty(0, width, width, dtype=torch.float64)
+        self._is_new = torch.ones(0, dtype=torch.bool)  # whether its next valid step starts an episode
         return network
 
     def reward(self, batch: Transitions) -> Tensor:
-        """The raw bonus. It moves each env's episode on, so call this or `score` once for a batch."""
+        """Return the raw bonus. It moves each env's episode on, so call this or `score` only once for a batch."""
         steps, valid = self._read(batch)
         if valid.ndim != 2 or batch.ends is None or batch.ends.shape != valid.shape:
             raise InputError("e3b follows episodes, so it needs batches of (steps, envs), with `ends` of that shape")
-        valid, ends = valid.cpu(), torch.as_tensor(batch.ends).bool().cpu() & valid.cpu()
-        starts = self._starts(valid, ends)
-        firsts, encodings = torch.zeros(2, *valid.shape, self._encoder.width, dtype=torch.float64)
+        valid = valid.cpu()
+        ends = torch.as_tensor(batch.ends).bool().cpu() & valid
+        starts = self._episode_starts(valid, ends)
+
+        # Both are zero wherever they do not apply, which leaves C as it is.
+        encodings = torch.zeros(*valid.shape, self._encoder.width, dtype=torch.float64)
+        first_encodings = torch.zeros_like(encodings)
         if len(steps):
-            encodings[valid] = self._encode(steps, "next_observations")
+            encodings[valid] = self._encode(steps, lambda part: part.next_observations)
         if starts.any():
-            firsts[starts] = self._encode(steps[starts[valid].to(self.device)], "observations")
+            first_steps = steps[starts[valid].to(self.device)]
+            first_encodings[starts] = self._encode(first_steps, lambda part: part.observations)
+
         bonuses = torch.zeros(valid.shape)
         for t, any_starts in enumerate(starts.any(dim=1).tolist()):
             if any_starts:
-                self._inverses[starts[t]] = self._empty
-                take_into_ellipses(self._inverses, firsts[t])
-            bonuses[t] = take_into_ellipses(self._inverses, encodings[t])
+                self._inverses[starts[t]] = self._initial_inverse
+                update_inverse_covariances(self._inverses, first_encodings[t])
+            bonuses[t] = update_inverse_covariances(self._inverses, encodings[t])
         return bonuses.to(self.device)
 
     def reset(self, envs: Tensor | None = None) -> None:
         if envs is None:
-            self._inverses, self._is_new = self._inverses[:0], self._is_new[:0]
+            self._inverses = self._inverses[:0]
+            self._is_new = self._is_new[:0]
         elif len(self._is_new):
             self._is_new |= torch.as_tensor(envs).bool().cpu()
 
@@ -72,25 +82,29 @@ class E3B(Curiosity):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._inverses, self._is_new = state["inverses"].cpu().clone(), state["is_new"].cpu().clone()
+        self._inverses = state["inverses"].cpu().clone()
+        self._is_new = state["is_new"].cpu().clone()
 
-    def _starts(self, valid: Tensor, ends: Tensor) -> Tensor:
-        """Each episode's first valid step."""
+    def _episode_starts(self, valid: Tensor, ends: Tensor) -> Tensor:
+        """Mark each episode's first valid step in a (steps, envs) batch, and note which envs start one next."""
         envs = valid.shape[1]
         if not len(self._is_new):
-            self._inverses, self._is_new = self._empty.repeat(envs, 1, 1), torch.ones(envs, dtype=torch.bool)
+            self._inverses = self._initial_inverse.repeat(envs, 1, 1)
+            self._is_new = torch.ones(envs, dtype=torch.bool)
         if len(self._is_new) != envs:
             raise InputError(f"e3b follows {len(self._is_new)} envs, and the batch has {envs}; call reset() first")
-        starts, is_new = torch.zeros_like(valid), self._is_new.numpy()
+        starts = torch.zeros_like(valid)
+        is_new = self._is_new.numpy()  # these numpy views write through to the tensors, and are quicker to index
         for row, acted, ended in zip(starts.numpy(), valid.numpy(), ends.numpy(), strict=True):
             row[:] = is_new & acted
             is_new[:] = (is_new & ~acted) | ended
         return starts
 
-    def _encode(self, steps: Steps, which: str) -> Tensor:
-        encodings = self._in_passes(lambda part: self._encoder.forward(getattr(part, which)), steps)
+    def _encode(self, steps: Steps, observations_of: Callable[[Steps], Mapping[str, Tensor]]) -> Tensor:
+        """Return φ of the chosen observations of each step, in float64 and of length 1."""
+        encodings = self._in_passes(lambda part: self._encoder.forward(observations_of(part)), steps)
         return functional.normalize(encodings.cpu().double(), dim=1)
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
-        loss, parts = super()._loss(steps)
-        return loss, {tag.replace("Curiosity", "E3B"): part for tag, part in parts.items()}
+        loss, metrics = super()._loss(steps)
+        return loss, {tag.replace("Curiosity", "E3B"): value for tag, value in metrics.items()}

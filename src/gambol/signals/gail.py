@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gambol.config import values
 from gambol.config.signals import GAILOptions
 from gambol.errors import InputError
 from gambol.nets.mlp import MLP
@@ -28,21 +28,28 @@ class GAIL(LearnedSignal):
     """
 
     _options_type = GAILOptions
-    _ceiling = math.inf
+    _max_reward = math.inf
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         from gambol.episodes.demonstrations import read_demonstrations  # other runs start without the readers
 
-        options, layout = self._options, self._actions
-        seen, acted = read_demonstrations(
-            Path(options.demos), self._observations, layout if options.use_actions else None
+        options = self._options
+        observations, actions = read_demonstrations(
+            values.data_path(options.demos), self._observations, self._actions if options.use_actions else None
         )
-        acted = np.zeros((len(next(iter(seen.values()))), layout.width), np.float32) if acted is None else acted
-        self._digest, observations = digest(seen | {"": acted}), to_tensors(seen, self.device)
-        self._demos = Steps(observations, to_tensor(acted, self.device), observations)
-        self._encoder = Encoder(self._observations, options.encoding_size, options.normalize_obs, "bounds")
-        inputs = self._encoder.width + layout.outputs * options.use_actions
-        self._head = MLP(inputs, [options.encoding_size], 1, "swish")
+        if actions is None:
+            count = len(next(iter(observations.values())))
+            actions = np.zeros((count, self._actions.width), np.float32)
+        self._digest = digest(observations | {"": actions})
+        tensors = to_tensors(observations, self.device)
+        # The discriminator never reads the next observations.
+        self._demos = Steps(observations=tensors, actions=to_tensor(actions, self.device), next_observations=tensors)
+
+        self._encoder = Encoder(
+            self._observations, options.encoding_size, normalize=options.normalize_obs, scaling="bounds"
+        )
+        action_width = self._actions.outputs if options.use_actions else 0
+        self._head = MLP(self._encoder.width + action_width, [options.encoding_size], outputs=1, activation="swish")
         self._encoder.initialize(generator)
         self._head.initialize(generator, orthogonal=True, head_gain=0.1)
         return nn.ModuleDict({"encoder": self._encoder, "head": self._head})
@@ -60,33 +67,46 @@ class GAIL(LearnedSignal):
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         drawn = to_tensor(self._generator.integers(len(self._demos), size=len(steps)), self.device)
-        own, shown = self._inputs(steps), self._inputs(self._demos[drawn])
-        own_logits, shown_logits = self._logits(own), self._logits(shown)
-        loss = functional.softplus(own_logits).mean() + functional.softplus(-shown_logits).mean()
-        penalty = self._penalty(own, shown)
+        policy_inputs = self._inputs(steps)
+        expert_inputs = self._inputs(self._demos[drawn])
+        policy_logits = self._logits(policy_inputs)
+        expert_logits = self._logits(expert_inputs)
+        loss = functional.softplus(policy_logits).mean() + functional.softplus(-expert_logits).mean()
+        penalty = self._gradient_penalty(policy_inputs, expert_inputs)
         return loss + self._options.gradient_penalty * penalty, {
             "Losses/GAIL Loss": loss,
             "Losses/GAIL Gradient Penalty": penalty,
-            "Policy/GAIL Policy Estimate": own_logits.sigmoid().mean(),
-            "Policy/GAIL Expert Estimate": shown_logits.sigmoid().mean(),
+            "Policy/GAIL Policy Estimate": policy_logits.sigmoid().mean(),
+            "Policy/GAIL Expert Estimate": expert_logits.sigmoid().mean(),
         }
 
-    def _penalty(self, own: list[Tensor], shown: list[Tensor]) -> Tensor:
-        """The mean squared gradient of the logit, at random points between a step of each kind."""
-        shares = to_tensor(self._generator.random(len(own[0]), np.float32), self.device)
-        between = [
-            a.lerp(b, shares.view(-1, *[1] * (a.ndim - 1))).requires_grad_() for a, b in zip(own, shown, strict=True)
-        ]
-        gradients = torch.autograd.grad(self._logits(between).sum(), between, create_graph=True)
-        return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / len(shares)
+    def _gradient_penalty(self, policy_inputs: list[Tensor], expert_inputs: list[Tensor]) -> Tensor:
+        """Return the mean squared gradient of the logit, at random points between a policy's step and an expert's."""
+        rows = len(policy_inputs[0])
+        shares = to_tensor(self._generator.random(rows, np.float32), self.device)
+        mixed = []
+        for policy_input, expert_input in zip(policy_inputs, expert_inputs, strict=True):
+            broadcast_shape = (rows,) + (1,) * (policy_input.ndim - 1)
+            mixed.append(policy_input.lerp(expert_input, shares.view(broadcast_shape)).requires_grad_())
+        gradients = torch.autograd.grad(self._logits(mixed).sum(), mixed, create_graph=True)
+        return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / rows
 
     def _inputs(self, steps: Steps) -> list[Tensor]:
-        actions = [one_hot_actions(steps.actions, self._actions)] if self._options.use_actions else []
-        return [*self._encoder.read(steps.observations), *actions]
+        """Return the discriminator's float inputs: the encoder's, and then the actions if it sees them."""
+        inputs = self._encoder.read(steps.observations)
+        if self._options.use_actions:
+            inputs.append(one_hot_actions(steps.actions, self._actions))
+        return inputs
 
     def _logits(self, inputs: list[Tensor]) -> Tensor:
-        count = len(inputs) - self._options.use_actions
-        return self._head.forward(torch.cat([self._encoder.encode(inputs[:count]), *inputs[count:]], dim=1))[1][:, 0]
+        """Return the logit of D for each row of what `_inputs` gave."""
+        if self._options.use_actions:
+            *observations, actions = inputs
+            features = torch.cat([self._encoder.encode(observations), actions], dim=1)
+        else:
+            features = self._encoder.encode(inputs)
+        _, logits = self._head.forward(features)
+        return logits[:, 0]
 
     def _update_moments(self, steps: Steps) -> None:
         self._encoder.update_moments(steps.observations)

@@ -19,7 +19,7 @@ from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 
 MEAN_REWARD = 0.02
-_STEPS_OF_THE_MEAN = 20_000  # errors fall by orders of magnitude, so the mean must forget
+_MEAN_HORIZON = 20_000  # steps; errors fall by orders of magnitude, so the mean must forget
 
 
 class LearnedSignal(Signal):
@@ -32,7 +32,7 @@ class LearnedSignal(Signal):
     survives_termination = True  # so that dying is neither feared nor sought
     follows_envs = False
     _options_type: ClassVar[type[LearnedOptions]] = LearnedOptions
-    _ceiling = 1.0
+    _max_reward = 1.0
 
     def __init__(
         self,
@@ -44,37 +44,43 @@ class LearnedSignal(Signal):
         **settings: Any,
     ) -> None:
         options: Any = parse_options(self._options_type, settings, self.name)
-        common = {"strength": options.strength, "gamma": options.gamma, "seed": seed, "device": device}
-        super().__init__(observation_space, action_space, **common)
-        self._options, self._generator = options, np.random.default_rng(seed)
-        self._observations, self._actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        super().__init__(
+            observation_space, action_space, strength=options.strength, gamma=options.gamma, seed=seed, device=device
+        )
+        self._options = options
+        self._generator = np.random.default_rng(seed)
+        self._observations = ObservationLayout(observation_space)
+        self._actions = ActionLayout(action_space)
         self._network = self._build(torch.Generator().manual_seed(seed)).to(self.device)
         self._adam = FlatAdam(self._network)
-        self._mean, self._count = 0.0, 0
+        self._mean = 0.0  # of the raw reward
+        self._count = 0  # the steps that the mean stands for
 
     def reward(self, batch: Transitions) -> Tensor:
-        """The raw reward e. Unlike `score`, this leaves the running mean alone."""
+        """Return the raw reward e. Unlike `score`, this leaves the running mean alone."""
         steps, valid = self._read(batch)
         raw = torch.zeros(valid.shape, device=self.device)
         return raw.masked_scatter_(valid, self._in_passes(self._errors, steps)) if len(steps) else raw
 
     def update(self, batch: Transitions) -> dict[str, float]:
         """Pass over the valid steps in minibatches, and return the mean losses."""
-        steps, options, rows = self._read(batch)[0], self._options, []
+        steps, _ = self._read(batch)
         if not len(steps):
             return {}
         self._update_moments(steps)
+        minibatches = math.ceil(len(steps) / self._options.batch_size)
+        history = []
         with torch.enable_grad():
-            for _ in range(options.epochs):
+            for _ in range(self._options.epochs):
                 order = torch.from_numpy(self._generator.permutation(len(steps))).to(self.device)
-                for chosen in order.tensor_split(math.ceil(len(steps) / options.batch_size)):
-                    loss, parts = self._loss(steps[chosen])
-                    self._adam.apply(self._adam.gradient(loss), options.learning_rate, math.inf)
-                    rows.append(torch.stack(list(parts.values())).detach())
-        means = torch.stack(rows).mean(dim=0)
+                for chosen in order.tensor_split(minibatches):
+                    loss, metrics = self._loss(steps[chosen])
+                    self._adam.apply(self._adam.gradient(loss), self._options.learning_rate, max_norm=math.inf)
+                    history.append(torch.stack(list(metrics.values())).detach())
+        means = torch.stack(history).mean(dim=0)
         if not means.isfinite().all():
             raise DivergedError(f"the loss of {self.name} is no longer finite. Lower its learning_rate.")
-        return dict(zip(parts, means.tolist(), strict=True))
+        return dict(zip(metrics, means.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -89,33 +95,39 @@ class LearnedSignal(Signal):
         self._network.load_state_dict(state["network"])
         self._adam.load_state_dict(to_plain(state["adam"]))
         self._generator.bit_generator.state = state["generator"]
-        self._mean, self._count = float(state["mean"]), int(state["count"])
+        self._mean = float(state["mean"])
+        self._count = int(state["count"])
 
     def _scale(self, raw: Tensor) -> Tensor:
         if not self._adam.steps or not len(raw):
             return torch.zeros_like(raw)
         if self._options.normalize:
-            self._count = max(len(raw), min(self._count + len(raw), _STEPS_OF_THE_MEAN))
+            self._count = max(len(raw), min(self._count + len(raw), _MEAN_HORIZON))
             self._mean += len(raw) / self._count * (raw.mean().item() - self._mean)
             raw = raw / max(self._mean, 1e-30) * MEAN_REWARD
-        return (self.strength * raw).clamp_(0, self._ceiling)
+        return (self.strength * raw).clamp_(0, self._max_reward)
 
     def _read(self, batch: Transitions) -> tuple[Steps, Tensor]:
         return read_steps(batch, self._observations, self._actions, self.device)
 
     @torch.no_grad()
     def _in_passes(self, function: Callable[[Steps], Tensor], steps: Steps) -> Tensor:
-        return torch.cat([function(part) for part in steps.split(rows_per_pass(2 * self._observations.features))])
+        """Apply a function to as many steps at a time as memory comfortably holds, and join the results."""
+        rows = rows_per_pass(2 * self._observations.features)
+        return torch.cat([function(part) for part in steps.split(rows)])
 
     def _build(self, generator: torch.Generator) -> nn.Module:
+        """Make and initialise the networks, and return one module that holds them all."""
         raise NotImplementedError
 
     def _errors(self, steps: Steps) -> Tensor:
+        """Return the raw reward e of each step."""
         raise NotImplementedError
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and the parts to log by their tags."""
+        """Return a minibatch's loss, and the scalars to log by their tags."""
         raise NotImplementedError
 
     def _update_moments(self, steps: Steps) -> None:
+        """Take new steps into the running moments that standardise observations."""
         raise NotImplementedError

@@ -16,6 +16,8 @@ from gambol.spaces.observations import Field, ObservationLayout, pick_field
 
 @dataclass(frozen=True)
 class Steps:
+    """Transitions with one leading axis. Observations are named by their fields."""
+
     observations: dict[str, Tensor]
     actions: Tensor  # (rows, width): continuous values scaled to [-1, 1], then each branch's index
     next_observations: dict[str, Tensor]
@@ -24,24 +26,25 @@ class Steps:
         return len(self.actions)
 
     def __getitem__(self, rows: Tensor | slice) -> "Steps":
-        now, then = ({name: part[rows] for name, part in seen.items()} for seen in self._both())
-        return Steps(now, self.actions[rows], then)
+        return Steps(
+            observations={name: part[rows] for name, part in self.observations.items()},
+            actions=self.actions[rows],
+            next_observations={name: part[rows] for name, part in self.next_observations.items()},
+        )
 
     def split(self, size: int) -> list["Steps"]:
+        """Cut it into pieces of at most `size` rows."""
         return [self[start : start + size] for start in range(0, len(self), size)]
 
     def joined(self) -> dict[str, Tensor]:
-        """The observations, then the next ones, for one pass through an encoder."""
-        return {name: torch.cat([seen[name] for seen in self._both()]) for name in self.observations}
-
-    def _both(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        return self.observations, self.next_observations
+        """Return the observations followed by the next ones, for one pass through an encoder."""
+        return {name: torch.cat([part, self.next_observations[name]]) for name, part in self.observations.items()}
 
 
 def read_steps(
     batch: Transitions, observations: ObservationLayout, actions: ActionLayout, device: torch.device
 ) -> tuple[Steps, Tensor]:
-    """The valid steps, and their mask over the batch's leading axes."""
+    """Return a batch's valid steps, and their mask over the batch's leading axes."""
     first = observations.fields[0]
     shape = np.shape(pick_field(batch.observations, first))
     leading = tuple(shape[: max(0, len(shape) - len(first.shape))])
@@ -56,9 +59,12 @@ def read_steps(
             raise InputError(f"{field.name} has shape {tuple(values.shape)}; expected {(*leading, *field.shape)}")
         return values.reshape(-1, *field.shape)
 
-    now, then = ({field.name: rows(seen, field) for field in observations.fields} for seen in batch[0:3:2])
-    steps, valid = (
-        Steps(now, to_tensor(actions.to_rows(to_plain(batch.actions), leading), device), then),
-        valid.to(device),
+    steps = Steps(
+        observations={field.name: rows(batch.observations, field) for field in observations.fields},
+        next_observations={field.name: rows(batch.next_observations, field) for field in observations.fields},
+        actions=to_tensor(actions.to_rows(to_plain(batch.actions), leading), device),
     )
-    return steps if valid.all() else steps[valid.flatten()], valid
+    valid = valid.to(device)
+    if not valid.all():
+        steps = steps[valid.flatten()]
+    return steps, valid
