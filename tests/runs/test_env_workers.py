@@ -24,6 +24,7 @@ def test_an_env_process_steps_on_after_each_signal_that_stops_a_run():
 
         return Signalled(gymnasium.make("CartPole-v1"))
 
-    with closing(ProcessEnvs(EnvSource(signalled_cartpole), 1, 1, replay_cap=10, share=False)) as envs:
+    envs = ProcessEnvs(EnvSource(signalled_cartpole), 1, processes=1, replay_cap=10, steps_a_share=False)
+    with closing(envs):
         envs.reset([0])
         assert list(envs.step(np.zeros((1, 1), np.float32)).rewards) == [1.0]

@@ -113,9 +113,6 @@ def device(value: Any) -> str:
     return f"{kind}:{whole(0, _MAX_DEVICE_INDEX)(index)}" if colon else kind
 
 
-is_on_hub = hub.is_address
-
-
 def path(value: Any) -> str:
     """A path with `~` expanded, or an address on the hub as it is."""
     name = os.fspath(value) if isinstance(value, os.PathLike) else text(value)

@@ -93,10 +93,9 @@ class _Screen:
 class StageDisplay(_Screen):
     """The progress of a world model's training or tuning."""
 
-    def __init__(self, headline: Mapping[str, str], quiet: bool) -> None:
-        super().__init__(headline, quiet=quiet)
-
-    def update(self, stage: str, share: float, steps: int, rows: Sequence[Mapping[str, float]], is_last: bool) -> None:
+    def update(
+        self, stage: str, share: float, steps: int, rows: Sequence[Mapping[str, float]], *, is_last: bool
+    ) -> None:
         """Take in the newest rows of metrics. `share` is that of the whole budget which is spent."""
         for row in rows:
             self._metrics |= row
@@ -112,7 +111,7 @@ class StageDisplay(_Screen):
 class Display(_Screen):
     """The progress of an agent's training, from `step` to `total` env steps."""
 
-    def __init__(self, headline: Mapping[str, str], step: int, total: int, quiet: bool) -> None:
+    def __init__(self, headline: Mapping[str, str], step: int, total: int, *, quiet: bool) -> None:
         super().__init__(headline, quiet=quiet, first_share=step / total)
         self._total = total
 
