@@ -145,8 +145,6 @@ class Episodes:
         if not self.cameras:
             raise InputError("no camera was chosen" if self.source.cameras else f"{self.path} has no frames")
 
-    _need_frames = require_frames
-
     def _count_frames(self, episode: StoredEpisode) -> int:
         """Cameras and states have a row for each frame. Actions have as many, or one fewer."""
         per_frame = [*self.cameras, *self.state_names]

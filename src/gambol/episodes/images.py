@@ -8,14 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gambol.episodes.decoding import count_frames, decode_frames, decode_image, read_picture
+from gambol.episodes.decoding import count_frames, decode_frames, decode_image
 from gambol.episodes.files import reading
 from gambol.episodes.pixels import colour_first, is_colour
 from gambol.episodes.series import DEFAULT_CAMERA, group_into_episodes
 from gambol.episodes.source import Limits, Source, StoredEpisode
 from gambol.errors import InputError
-
-__all__ = ["SUFFIXES", "open_images", "read_picture"]
 
 SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
