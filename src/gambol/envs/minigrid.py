@@ -59,8 +59,7 @@ class MiniGridCodes(gymnasium.Wrapper):
 
 def make_fast_minigrid(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     """Make one of MiniGrid's registered envs, as a subclass that computes the same observations more quickly."""
-    env_class = load_env_creator(str(spec.entry_point))
-    env = gymnasium.make(replace(spec, entry_point=_fast_subclass(env_class)), **kwargs)
+    env = gymnasium.make(replace(spec, entry_point=_fast_subclass(str(spec.entry_point))), **kwargs)
     # A spec can be stored, as Minari does, only if its entry point is a name.
     base: Any = env.unwrapped
     base.spec = replace(base.spec, entry_point=spec.entry_point)
@@ -68,7 +67,9 @@ def make_fast_minigrid(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.En
 
 
 @cache
-def _fast_subclass(env_class: Any) -> type:
+def _fast_subclass(entry_point: str) -> Any:
+    env_class: Any = load_env_creator(entry_point)
+
     class FastObservation(env_class):
         """Overrides `gen_obs`, which takes most of a step. At each reset, the two observations are compared."""
 
