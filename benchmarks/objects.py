@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import cv2
 import harness
 import numpy as np
 import torch
@@ -25,8 +26,9 @@ from gambol.cli import main
 from gambol.episodes import open_episodes
 from gambol.objects import Distractors, ObjectCache, PasteObjects, mine
 from gambol.objects.observations import Paster
+from gambol.objects.slivers import SliverFilter, thickness
 from gambol.signals import Curiosity, Transitions
-from gambol.world.stages import _Supervised
+from gambol.world.stages.supervised import SupervisedStage
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import scenes
@@ -161,12 +163,57 @@ def mining():
         )
 
 
+def mined_without_and_with_the_filter(videos):
+    """One pass fills both caches: the first with every moving part, the second with those that are no slivers."""
+    everything, whole = (ObjectCache(10_000, min_size=1) for _ in range(2))
+    verdicts, judge = [], SliverFilter.is_sliver
+
+    def note_and_keep(*arguments):
+        verdicts.append(judge(*arguments))
+        return False
+
+    with patch.object(SliverFilter, "is_sliver", note_and_keep):
+        for frames in videos:
+            mine(frames, everything)
+    whole.add_sprites(sprite for sprite, dropped in zip(everything.sprites, verdicts, strict=True) if not dropped)
+    return {"unfiltered": everything, "filtered": whole}
+
+
+def is_thin(sprite):
+    return thickness(cv2, sprite.rgba()[..., 3] > 0) <= 0.1 * min(sprite.frame)
+
+
+def slivers():
+    """Gives [slivers, all objects], without the filter and with it.
+
+    In a rendered scene, a sliver has an IoU below 0.5. Real video has no true masks, so there every thin part counts.
+    """
+    bars = {"slow arm": (24, 8), "arm that half clears its place": (16, 12), "thin rod": (2, 30)}
+    for name, (width, swing) in bars.items():
+        counts = {"unfiltered": np.zeros(2, int), "filtered": np.zeros(2, int)}
+        for seed in range(10, 15):
+            frames, masks = scenes.swinging(seed, width, swing)
+            for kind, cache in mined_without_and_with_the_filter([frames]).items():
+                counts[kind] += (scenes.best_ious(cache, masks) < 0.5).sum(), len(cache)
+        keep(f"slivers {name}", {kind: pair.tolist() for kind, pair in counts.items()})
+    real = {
+        "lerobot, stride 3": ("lerobot-v2.1", {"stride": 3}),
+        "bair": ("bair", {}),
+        "rt1": ("rt1", {}),
+        "cars": ("video/car-detection.mp4", {}),
+    }
+    for name, (path, options) in real.items():
+        data = open_episodes(SHARED / path, **options)
+        caches = mined_without_and_with_the_filter(data.frames(index) for index in range(len(data)))
+        keep(f"slivers {name}", {kind: [sum(map(is_thin, each.sprites)), len(each)] for kind, each in caches.items()})
+
+
 def memory():
     """The video's cars, again and again until there are 500."""
     (film,) = open_episodes(SOURCES["cars"][0], size=(384, 832))[0].frames.values()
     mine(film, cache := ObjectCache(500, seed=0))
     while not cache.ready:
-        cache._add(list(cache._sprites))
+        cache.add_sprites(cache.sprites)
     cache.save(WORK / "500")
     keep("memory", {"megabytes": round(cache.nbytes / 1e6, 1), "file": round((WORK / "500").stat().st_size / 1e6, 1)})
 
@@ -192,7 +239,7 @@ def cost():
         "policy": (partial(gambol.train, partial(Chase, 64), frame_stack=3, steps=3072, **QUIET), Paster, "__call__"),
         "world": (
             partial(gambol.train_world, data, steps=120, validations=1, clips=2, threads=1, quiet=True),
-            _Supervised,
+            SupervisedStage,
             "_paste",
         ),
     }
@@ -211,7 +258,7 @@ def cost():
         keep(f"cost {name}", {"pasting": round(painting / plain, 3), "in all": round(whole / plain - 1, 3)})
 
 
-PARTS = {"mining": mining, "memory": memory, "cost": cost, "curiosity": curiosity}
+PARTS = {"mining": mining, "slivers": slivers, "memory": memory, "cost": cost, "curiosity": curiosity}
 PARTS |= {"policy": partial(compare, "policy", policy), "world": partial(compare, "world", world)}
 
 if __name__ == "__main__":
