@@ -112,8 +112,6 @@ class ObjectCache:
         for place, sprite in zip(places, overflow, strict=True):
             self._sprites[place] = sprite
 
-    _add = add_sprites
-
     def sample(self, count: int, augment: bool = True) -> Drawn | None:
         """Draw `count` distinct objects, each where it was found in a frame of the size last pushed.
 

@@ -20,6 +20,7 @@ def action_traces(
         stretches["Trained policy, without noise"] = np.array(evaluation.trace)
 
     def sent(rows: np.ndarray) -> list[list[float]]:
+        """Each dimension over time, as the env got it, to five digits."""
         columns = np.concatenate([layout.values(rows), rows[:, layout.dims :]], axis=1)
         return [[float(f"{value:.5g}") for value in column] for column in columns.T[:MAX_DIMENSIONS]]
 

@@ -59,9 +59,6 @@ class MetricsLog:
 
         return self._folder.following_renames(sync_files)
 
-    def close(self) -> None:
-        """Nothing stays open between rows, so that each goes to wherever the folder is by then."""
-
     def _files(self) -> list[Path]:
         rows = self._folder.metrics
         paths = [rows, *sorted(rows.parent.glob(f"{EVENTS}*{_EVENTS_SUFFIX}"))]

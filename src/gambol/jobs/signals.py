@@ -1,3 +1,0 @@
-from gambol.training.signals import signal_flags
-
-__all__ = ["signal_flags"]

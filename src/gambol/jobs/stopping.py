@@ -1,1 +1,0 @@
-from gambol.runs.stopping import StopRequest as StopRequest
