@@ -1,0 +1,209 @@
+"""SAC in a training run: store each rollout, and then make the updates that its steps have earned."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gambol.actors.policy import PolicyActor
+from gambol.algorithms.sac.emission import MAX_LAGS, EmittingLearner, Past
+from gambol.algorithms.sac.features import encode, vector_features
+from gambol.algorithms.sac.learner import Batch, Learner
+from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.options import SACOptions
+from gambol.algorithms.sac.replay import ReplayMemory, check_buffer_size
+from gambol.algorithms.sac.settings import Settings
+from gambol.config.options import Config
+from gambol.config.signals import added
+from gambol.envs.supply import EnvSupply
+from gambol.errors import InputError
+from gambol.explore import Noise
+from gambol.learn.algorithm import Algorithm
+from gambol.learn.backend import why_not_compiled
+from gambol.learn.rollout import Rollout
+from gambol.nets.tensors import to_tensor
+from gambol.policy.network import MAX_PARAMETERS, Policy
+from gambol.runs.folder import RunFolder
+from gambol.runs.seeds import derive_seed
+from gambol.storage import Tree
+
+_BATCHES_PER_DRAW = 16  # drawing several batches at once spreads numpy's overhead over them
+_NEVER = 2**62
+
+
+class SAC(Algorithm):
+    """Acts with any noise, and learns with white noise of its own, so the noise of acting biases nothing.
+
+    A policy that comes from `--init` has no critics yet. They learn from its first step on, while the actor waits
+    until `learning_starts`, so that it follows no gradient of an untrained critic.
+    """
+
+    options: SACOptions
+
+    def __init__(
+        self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
+    ) -> None:
+        super().__init__(config, policy, signals, envs=envs, supply=supply)
+        if self.backend.is_compiled:
+            from gambol.algorithms.sac.compiled.warm_up import warm_up  # numba takes a while to import
+
+            warm_up(has_prior=policy.prior_dims > 0)
+        if supply is None:  # a worker only acts
+            return
+        self.steps = 0
+        self.generator = np.random.default_rng(derive_seed(config.run.seed, "replay"))
+        self.replay = ReplayMemory(config, policy, signals, supply, self.generator)
+        self.learner = self._make_learner()
+        self._settings = self.learner.settings
+        self._kernel = None
+        if self.backend.is_compiled:
+            from gambol.algorithms.sac.compiled.update import CompiledUpdate
+
+            self._kernel = CompiledUpdate(self.learner, self.options.batch_size)
+
+    @classmethod
+    def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:
+        check_buffer_size(config, policy, supply)
+        widths = config.algorithm.critic_hidden
+        inputs = policy.actor_inputs + policy.actions.dims
+        weights = 2 * sum(fan_in * fan_out for fan_in, fan_out in zip([inputs, *widths], widths, strict=False))
+        if weights > MAX_PARAMETERS:
+            raise InputError(f"the critics would have about {weights:_} weights; the limit is {MAX_PARAMETERS:_}")
+        for signal in added(config.rewards.signals):
+            if signal.given_gamma not in (None, config.learn.gamma):
+                raise InputError(
+                    f"sac learns one value for all rewards, so {signal.name} cannot have a gamma of its own. "
+                    "Set --gamma, or take --algo ppo."
+                )
+
+    @classmethod
+    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
+        explore = config.explore
+        if (explore.std, explore.std_map) != ("CONT_DIAG", "exp"):
+            return f"the kernels cover the std head CONT_DIAG with exp, not {explore.std} with {explore.std_map}"
+        if config.algorithm.temporal_gradient_emission:
+            return "the kernels have no temporal gradient emission"
+        return why_not_compiled(policy)
+
+    def make_actor(self, noise: Noise) -> PolicyActor:
+        if not self.backend.is_compiled:
+            return PolicyActor(self.policy, noise)
+        from gambol.algorithms.sac.acting import CompiledSACActor
+
+        return CompiledSACActor(self.policy, noise)
+
+    def start(self) -> None:
+        self.replay.read_demonstrations()
+
+    def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
+        steps_before = self.steps
+        self.steps += rollout.steps
+        self.replay.add(rollout)
+        updates = self._updates_until(self.steps) - self._updates_until(steps_before)
+        learning_rate = self.learning_rate(remaining)
+        actor_waits = self.steps <= self.options.learning_starts
+        self.learner.settings = replace(self._settings, actor_period=_NEVER) if actor_waits else self._settings
+        if self._kernel is not None:
+            for done in range(0, updates, _BATCHES_PER_DRAW):
+                self._update_compiled(batches=min(_BATCHES_PER_DRAW, updates - done), learning_rate=learning_rate)
+        else:
+            for _ in range(updates):
+                self._update_in_torch(learning_rate)
+        if not self.learner.updates:
+            return self.replay.metrics()
+        metrics = self.learner.metrics()
+        self.check_finite(np.array(list(metrics.values())), weights=self.learner.actor_optimizer.weights)
+        metrics |= {"train/learning_rate": learning_rate, "train/n_updates": self.learner.updates}
+        return metrics | self.replay.metrics()
+
+    def learning_rate(self, remaining: float) -> float:
+        """A linear schedule ends at `learning_rate_floor` of the first rate."""
+        floor = self.options.learning_rate_floor
+        return super().learning_rate(floor + (1 - floor) * remaining)
+
+    def restart(self, envs: np.ndarray) -> None:
+        self.replay.restart(envs)
+
+    def save_files(self, folder: RunFolder) -> None:
+        self.replay.save_files(folder)
+
+    def state_dict(self) -> Tree:
+        return {
+            "steps": self.steps,
+            "generator": self.generator.bit_generator.state,
+            "networks": self.learner.state_dict(),
+            "replay": self.replay.state_dict(),
+        }
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.steps = int(state["steps"])
+        self.generator.bit_generator.state = state["generator"]
+        self.learner.load_state_dict(state["networks"])
+
+    def load_files(self, state: Tree, checkpoints: Path) -> None:
+        self.replay.load_state_dict(state["replay"], checkpoints)
+
+    def _make_learner(self) -> Learner:
+        policy = self.policy
+        options = self.options
+        assert isinstance(policy.actor, Actor)
+        assert policy.std is not None
+        kind = EmittingLearner if options.temporal_gradient_emission else Learner
+        return kind(
+            policy.actor,
+            policy.std,
+            Settings(critic_hidden=options.critic_hidden, target_rate=options.tau, target_std=options.target_std),
+            torch.Generator().manual_seed(derive_seed(self.config.run.seed, "critics")),
+            prior_variance=float(policy.prior_variance) if policy.prior_dims else None,
+            encoder=policy.trunk,
+        )
+
+    def _updates_until(self, steps: int) -> int:
+        """How many updates are due in all, once this many steps have been taken."""
+        options = self.options
+        first = options.learning_starts
+        if self.config.run.init is not None:
+            first = min(first, options.batch_size)
+        return math.floor(max(0, steps - first) * options.updates_per_step)
+
+    def _white_noise(self, rows: int) -> np.ndarray:
+        return self.generator.standard_normal((2, rows, self.policy.actions.dims), np.float32)
+
+    def _update_compiled(self, *, batches: int, learning_rate: float) -> None:
+        assert self._kernel is not None
+        drawn = self.replay.draw(batches=batches)
+        batch = Batch(
+            features=vector_features(self.policy, drawn.states),
+            actions=drawn.actions,
+            rewards=drawn.rewards,
+            discounts=drawn.discounts,
+            next_features=vector_features(self.policy, drawn.next_states),
+        )
+        self._kernel.update(batch, self._white_noise(len(drawn.rewards)), learning_rate)
+
+    def _update_in_torch(self, learning_rate: float) -> None:
+        policy = self.policy
+        device = policy.device
+        lags = min(MAX_LAGS, len(policy.prior_weights)) if isinstance(self.learner, EmittingLearner) else 0
+        drawn = self.replay.draw(batches=1, lags=lags)
+        with torch.no_grad():
+            next_features = encode(policy, drawn.next_states, self.generator)
+            if isinstance(self.learner, EmittingLearner):
+                assert drawn.past_states is not None
+                assert drawn.has_past is not None
+                self.learner.past = Past(
+                    features=encode(policy, drawn.past_states, self.generator).unflatten(0, drawn.has_past.shape),
+                    weights=to_tensor(drawn.has_past, device) * policy.prior_weights[-lags:],
+                )
+        batch = Batch(
+            features=encode(policy, drawn.states, self.generator),
+            actions=to_tensor(drawn.actions, device),
+            rewards=to_tensor(drawn.rewards, device),
+            discounts=to_tensor(drawn.discounts, device),
+            next_features=next_features,
+        )
+        self.learner.update(batch, to_tensor(self._white_noise(len(drawn.rewards)), device), learning_rate)

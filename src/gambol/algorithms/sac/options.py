@@ -1,0 +1,68 @@
+"""SAC's options, and its one default setting."""
+
+from dataclasses import dataclass
+
+from gambol.algorithms.sac import settings
+from gambol.config import values
+from gambol.config.algorithm_spec import Values
+from gambol.config.declare import option
+from gambol.config.values import optional, real, switch, whole
+
+_UPDATE = settings.Settings()
+
+
+@dataclass(frozen=True)
+class SACOptions:
+    """SAC"""
+
+    batch_size: int = option(settings.BATCH_SIZE, whole(1, 10**9), "minibatch size")
+    buffer_size: int = option(1_000_000, whole(1000, 10**10), "steps that the replay buffer keeps")
+    learning_starts: int = option(1000, whole(1, 10**12), "steps to collect before the actor starts to learn")
+    updates_per_step: float = option(1.0, real(0, 1000, above=True), "gradient steps for each step of an env")
+    return_steps: int = option(3, whole(1, 100), "the n of n-step returns")
+    recency: float = option(0.0, real(0, 100), "how strongly draws favour new steps; 0 draws all alike")
+    critic_hidden: tuple[int, ...] = option(_UPDATE.critic_hidden, values.widths, "layer widths of each critic")
+    tau: float = option(_UPDATE.target_rate, real(0, 1, above=True), "rate at which the target critics follow")
+    target_std: float = option(
+        _UPDATE.target_std, real(0, 1, above=True), "the policy's entropy is held at that of a Gaussian with this σ"
+    )
+    learning_rate_floor: float = option(
+        round(settings.LAST_LEARNING_RATE / settings.FIRST_LEARNING_RATE, 6),
+        real(0, 1),
+        "share of the learning rate at which its linear schedule ends",
+    )
+    her: bool = option(False, switch, "relabel steps with goals that were reached; on for a goal env", needs="goals")
+    demos: str | None = option(None, optional(values.path), "recorded episodes that fill half of each batch")
+    temporal_gradient_emission: bool = option(
+        False, switch, "let the actor's gradient pass through the prior into its earlier actions", needs="prior"
+    )
+
+
+DEFAULTS: Values = {
+    "steps": 100_000,
+    "envs": 1,
+    "n_steps": 8,
+    "noise": "SHORTPINK",
+    "std": "CONT_DIAG",
+    "std_map": "exp",
+    "hidden": settings.ACTOR_HIDDEN,
+    "activation": "relu",
+    "learning_rate": settings.FIRST_LEARNING_RATE,
+    "lr_schedule": "linear",
+}
+
+TRAITS: dict[str, Values] = {
+    "goals": {"her": True},
+    "images": {"buffer_size": 200_000, "batch_size": 64, "updates_per_step": 0.5, "image_features": 64},
+}
+
+# Options that every run has, and why SAC takes no other value for them than its default.
+REFUSED = {
+    "memory": "cannot apply to sac, which learns from single steps. Use --frame-stack, or take --algo ppo",
+    "activation": "cannot change for sac, whose normalised layers use ReLU",
+    "ortho_init": "cannot change for sac, whose weight rows are kept at unit length",
+    "normalize_reward": "cannot change for sac, whose critics need returns that fit their bins",
+    "ratio": "applies only to algorithms that learn from the likelihood of their past actions, such as ppo",
+    "fade_signals": "cannot apply to sac, which replays old steps. Lower the signal's strength, or take --algo ppo",
+    "objects": "cannot apply to sac. Take --algo ppo",
+}

@@ -1,0 +1,77 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017): what an episode reached stands in for what it wanted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL, Goals
+from gambol.errors import log
+from gambol.learn.replay.buffer import Places, ReplayBuffer
+from gambol.spaces.observations import Observations
+from gambol.storage import Tree
+
+RELABELLED_SHARE = 0.8
+_REWARD_TOLERANCE = 1e-4
+
+
+class Relabelled(NamedTuple):
+    """Stretches of n steps under other goals."""
+
+    goals: np.ndarray  # (batch, ...)
+    rewards: np.ndarray  # (batch, n)
+    ends_at_goal: np.ndarray  # (batch, n); True where the episode would have terminated by reaching its new goal
+
+
+class Hindsight:
+    """Chooses new goals, and works out the rewards and the ends that they would have given."""
+
+    def __init__(self, goals: Goals) -> None:
+        self._goals = goals
+        self._terminates_at_goal = False  # as the env says, or as an episode has shown
+        self._has_warned = False
+
+    def is_goal_end(
+        self, next_observations: Observations, rewards: np.ndarray, terminated: np.ndarray, *, succeeded: bool
+    ) -> np.ndarray:
+        """For new steps of one episode, whether each is a termination that the goal caused.
+
+        Such an end belongs to the old goal. Any other termination, such as a fall, holds whatever the goal.
+        """
+        achieved = next_observations[ACHIEVED_GOAL]
+        desired = next_observations[DESIRED_GOAL]
+        computed = self._goals.rewards(achieved, desired)
+        self._check_rewards(computed, rewards)
+        self._terminates_at_goal |= self._goals.ends_at(desired[0])
+        if not terminated.any():
+            return terminated
+        is_goal_end = terminated & (succeeded | self._goals.reached(achieved, desired, computed))
+        self._terminates_at_goal |= bool(is_goal_end.any())
+        return is_goal_end
+
+    def relabel(
+        self, buffer: ReplayBuffer, places: Places, steps: Places, generator: np.random.Generator
+    ) -> Relabelled:
+        """Give each place a goal that its episode achieved later, and score the (batch, n) `steps` from it anew."""
+        later = generator.integers(places.positions + 1, buffer.last_positions(places), endpoint=True)
+        goals = buffer.read(ACHIEVED_GOAL, places.at(later))
+        shape = steps.positions.shape
+        achieved = buffer.read(ACHIEVED_GOAL, Places(steps.envs, steps.positions + 1)).reshape(-1, *goals.shape[1:])
+        desired = goals.repeat(shape[1], axis=0)
+        rewards = self._goals.rewards(achieved, desired)
+        ends = self._goals.reached(achieved, desired, rewards) if self._terminates_at_goal else np.zeros(shape, bool)
+        return Relabelled(goals, rewards.reshape(shape), ends.reshape(shape))
+
+    def state_dict(self) -> Tree:
+        return {"terminates_at_goal": self._terminates_at_goal}
+
+    def load_state_dict(self, state: Tree) -> None:
+        self._terminates_at_goal = bool(state["terminates_at_goal"])
+
+    def _check_rewards(self, computed: np.ndarray, paid: np.ndarray) -> None:
+        differs = ~np.isclose(computed, paid, rtol=_REWARD_TOLERANCE, atol=_REWARD_TOLERANCE)
+        if differs.any() and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"A step paid {paid[differs][0]:g} where compute_reward gives {computed[differs][0]:g}. Relabelled steps "
+                "take compute_reward's value, so they miss whatever else changes the reward. --no-her turns that off."
+            )
