@@ -9,7 +9,7 @@ from gambol.config.algorithm_spec import AlgorithmSpec
 from gambol.config.declare import option
 from gambol.config.values import real
 from gambol.learn.advantages import gae
-from gambol.learn.algorithm import Algorithm
+from gambol.learn.algorithm import OnPolicyAlgorithm
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ReinforceOptions:
     baseline_rate: float = option(0.5, real(0, 1), "how fast the baseline follows the mean return")
 
 
-class Reinforce(Algorithm):
+class Reinforce(OnPolicyAlgorithm):
     baseline = 0.0
 
     def learn(self, rollout, remaining):

@@ -28,8 +28,11 @@ class AlgorithmSpec:
         options: A frozen dataclass of its own options, whose docstring is their title in a report. Where two
             algorithms have an option of one name, they share its flag, its parser and its help.
         defaults: Its values for options that all algorithms share, where those differ from the general defaults.
-        traits: Further values for a kind of run: "continuous", "images", "memory" or "signals".
+        traits: Further values for a kind of run: "continuous", "goals", "images", "memory" or "signals".
         presets: Values tuned for one env id, or for one of the `FAMILIES`.
+        refused: Shared options that it cannot follow, each with the rest of a sentence that says why.
+        policy: The class of its policy, as "module:Class".
+        checkpoint_seconds: The longest time between checkpoints, if it is not the usual one.
         is_asynchronous: Whether workers compute gradients, which the learner applies as they arrive.
     """
 
@@ -38,6 +41,9 @@ class AlgorithmSpec:
     defaults: Values = field(default_factory=dict)
     traits: Mapping[str, Values] = field(default_factory=dict)
     presets: Mapping[str, Values] = field(default_factory=dict)
+    refused: Mapping[str, str] = field(default_factory=dict)
+    policy: str = "gambol.policy.network:Policy"
+    checkpoint_seconds: float | None = None
     is_asynchronous: bool = False
 
     def load(self) -> Any:
@@ -45,6 +51,10 @@ class AlgorithmSpec:
         if isinstance(self.implementation, str):
             return pkgutil.resolve_name(self.implementation)
         return self.implementation
+
+    def load_policy(self) -> Any:
+        """The class of the algorithm's policy."""
+        return pkgutil.resolve_name(self.policy)
 
     def choose_preset(self, wanted: str, env_name: str) -> str:
         """The name of the preset that `--preset` means for this env, or "none"."""

@@ -8,6 +8,7 @@ _PACKAGES = {
     "ppo": "gambol.algorithms.ppo",
     "a2c": "gambol.algorithms.a2c",
     "a3c": "gambol.algorithms.a3c",
+    "sac": "gambol.algorithms.sac",
 }
 
 ALGORITHMS: dict[str, AlgorithmSpec] = {

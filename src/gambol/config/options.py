@@ -255,7 +255,7 @@ def belongs_to(name: str, algo: str) -> bool:
     """Whether an option is one that this algorithm can take."""
     spec = ALGORITHMS[algo]
     if name in _SHARED:
-        return _SHARED[name].needs != "asynchronous" or spec.is_asynchronous
+        return name not in spec.refused and (_SHARED[name].needs != "asynchronous" or spec.is_asynchronous)
     return name in options_of(spec.options)
 
 

@@ -35,6 +35,7 @@ class Task:
     name: str
     continuous: bool
     images: bool = False
+    goals: bool = False
 
 
 # When an option applies, and what to say when it is given and does not. An algorithm's own options may also name one of
@@ -47,6 +48,11 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
     "prior": (lambda config, _: config.explore.prior is not None, "has no effect without a prior; name one"),
     "pixels": (lambda config, _: config.env.pixels, "applies only with --pixels"),
+    "goals": (
+        lambda _, task: task.goals,
+        "needs a goal env: a single env with compute_reward, whose observation has achieved_goal and desired_goal, "
+        "and no stack of frames",
+    ),
     "images": (lambda _, task: task.images, "needs an image, and this env's observations hold none"),
     "cnn": (lambda config, task: task.images and config.net.cnn, "needs an image that is read with convolutions"),
     "memory": (lambda config, _: config.net.memory is not None, "has no effect without --memory"),
@@ -115,7 +121,7 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     """
     given = given_values(settings)
     inherited = dict(inherited or {})
-    algo = given.get("algo", OPTIONS["algo"].default)
+    algo = (inherited | given).get("algo", OPTIONS["algo"].default)
     spec = ALGORITHMS[algo]
     preset = parse_value(partial(spec.choose_preset, env_name=task.name), given.get("preset", "auto"), origin=algo)
     defaults = spec.values(preset=preset, traits=_traits(task, inherited | given)) | inherited
@@ -141,6 +147,8 @@ def applies(name: str, config: Config, task: Task) -> bool:
 
 def why_not_applicable(name: str, config: Config, task: Task) -> str | None:
     """The rest of a sentence that says why an option has no effect on this run, or None if it has one."""
+    if name in config.spec.refused:
+        return config.spec.refused[name]
     if not belongs_to(name, config.run.algo):
         return f"applies only to {algorithms_of(name)}"
     needs = options_of(config.spec.options).get(name, OPTIONS[name]).needs
@@ -156,6 +164,7 @@ def _traits(task: Task, chosen: Mapping[str, Any]) -> list[str]:
     """The kinds of run for which an algorithm may have other defaults."""
     has_trait = {
         "continuous": task.continuous,
+        "goals": task.goals,
         "images": task.images,
         "memory": chosen.get("memory") is not None,
         "signals": bool(added(chosen.get("signals", ()))),
@@ -174,7 +183,10 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
     for name, setting in settings.items():
         cause = why_not_applicable(name, config, task)
         asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default
-        if cause is not None and not asks_for_nothing:
+        is_fixed_value = name in config.spec.refused and setting.value == config.spec.defaults.get(
+            name, OPTIONS[name].default
+        )
+        if cause is not None and not (asks_for_nothing or is_fixed_value):
             raise InputError(f"{setting.origin} {cause}")
     if "init_std" in settings and "min_std" not in settings and config.explore.init_std <= config.explore.min_std:
         raise InputError(

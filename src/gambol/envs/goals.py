@@ -65,9 +65,9 @@ class Goals:
 
 def find_goals(env: Any, name: str) -> Goals | None:
     """The env's goal functions, or None if it is no goal env."""
-    space = env.observation_space
-    if not isinstance(env, gymnasium.Env) or not isinstance(space, spaces.Dict):
+    if not isinstance(env, gymnasium.Env) or not isinstance(env.observation_space, spaces.Dict):
         return None
+    space = env.observation_space
     achieved = space.spaces.get("achieved_goal")
     desired = space.spaces.get("desired_goal")
     if achieved is None or desired is None or achieved.shape is None or achieved.shape != desired.shape:

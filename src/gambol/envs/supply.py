@@ -11,11 +11,13 @@ from gambol.config.options import EnvOptions
 from gambol.config.resolve import parse_value
 from gambol.config.values import whole
 from gambol.envs.batch import EnvBatch
+from gambol.envs.goals import find_goals
 from gambol.envs.local import LocalEnvs
 from gambol.envs.processes import ProcessEnvs
 from gambol.envs.rendering import check_it_draws
 from gambol.envs.source import AnyEnv, EnvSource
 from gambol.envs.vector import VectorEnvs
+from gambol.envs.wrappers import StackFrames
 from gambol.errors import InputError
 
 MAX_EVALUATION_ENVS = 10
@@ -55,6 +57,8 @@ class EnvSupply:
             self.action_space = env.action_space
             if source.view.pixels:
                 check_it_draws(env, self.name)
+        self.frame_stack = env.count if isinstance(env, StackFrames) else 1
+        self.goals = find_goals(env, self.name) if self.frame_stack == 1 else None
         spec = getattr(env, "spec", None) or source.spec
         self.task_name: str = getattr(spec, "id", self.name)
         self.time_limit: int | None = _time_limit(env) or getattr(spec, "max_episode_steps", None)

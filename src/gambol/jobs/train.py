@@ -89,7 +89,7 @@ def _schedule(config: Config) -> Schedule:
     return Schedule(
         log_steps=watch.log_every,
         checkpoint_steps=config.run.steps // _CHECKPOINTS_PER_RUN,
-        checkpoint_seconds=CHECKPOINT_SECONDS,
+        checkpoint_seconds=config.spec.checkpoint_seconds or CHECKPOINT_SECONDS,
     )
 
 

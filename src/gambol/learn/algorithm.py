@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from gambol.actors.policy import PolicyActor
 from gambol.config.options import Config
+from gambol.envs.supply import EnvSupply
 from gambol.errors import DivergedError, InputError
 from gambol.explore import Noise
 from gambol.learn.backend import choose_backend
@@ -16,28 +19,28 @@ from gambol.learn.rewards import Rewards
 from gambol.learn.rollout import Rollout
 from gambol.nets.adam import FlatAdam
 from gambol.policy.network import Policy
+from gambol.runs.folder import RunFolder
 from gambol.storage import Tree
 
 
 class Algorithm(ABC):
-    """Improves a policy from rollouts. A subclass defines `learn`, and adds its own state to `state_dict`.
+    """Improves a policy from rollouts.
 
     Args:
         signals: The reward signals beside the env's reward.
         envs: How many envs its rollouts come from.
+        supply: The env, for what can be asked of it without stepping it. A worker's copy of the algorithm gets None.
 
     Attributes:
         options: The algorithm's own options, of the dataclass that its `AlgorithmSpec` names.
-        optimizer: Adam over all of the policy's weights, which it holds as one flat vector.
-        rewards: Turns a rollout into the rewards to learn from.
     """
 
-    def __init__(self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> None:
+    def __init__(
+        self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
+    ) -> None:
         self.config = config
         self.options = config.algorithm
         self.policy = policy
-        self.optimizer = FlatAdam(policy)
-        self.rewards = Rewards(config, policy, signals, envs=envs)
         self.backend = choose_backend(config.run.backend, obstacle=self.why_not_compiled(config, policy))
 
     @abstractmethod
@@ -60,33 +63,72 @@ class Algorithm(ABC):
         """Learn to ignore what `augment` pastes onto frames."""
         raise InputError(f"{self.config.run.algo} cannot train against objects")
 
+    @classmethod  # noqa: B027
+    def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:
+        """Refuse a run that this algorithm cannot make, before anything is written."""
+
+    def start(self) -> None:  # noqa: B027
+        """Prepare a new run. A resumed one loads its state instead."""
+
+    @abstractmethod
     def restart(self, envs: np.ndarray) -> None:
         """The envs of this mask have begun new episodes, and no rollout has said so."""
-        self.rewards.restart(envs)
 
+    @abstractmethod
     def state_dict(self) -> Tree:
         """All that resuming needs beside the policy, as arrays and plain values."""
-        return {"adam": self.optimizer.state_dict()} | self.rewards.state_dict()
 
-    def load_state_dict(self, state: Tree) -> None:
-        self.optimizer.load_state_dict(state["adam"])
-        self.rewards.load_state_dict(state)
+    @abstractmethod
+    def load_state_dict(self, state: Tree) -> None: ...
+
+    def save_files(self, folder: RunFolder) -> None:  # noqa: B027
+        """Just before `state_dict` goes into a checkpoint, write any state that is too large for it."""
+
+    def load_files(self, state: Tree, checkpoints: Path) -> None:  # noqa: B027
+        """After `load_state_dict`, read what `save_files` wrote into the folder of `checkpoints`."""
 
     def learning_rate(self, remaining: float) -> float:
         """The learning rate at this point of its schedule."""
         options = self.config.learn
         return scheduled(options.learning_rate, options.lr_schedule, remaining)
 
-    def check_finite(self, figures: np.ndarray | float) -> None:
-        """Stop the run, before it is saved, if these figures or the weights are NaN or infinite."""
-        if not (np.isfinite(figures).all() and np.isfinite(self.optimizer.weights.cpu().numpy()).all()):
+    @staticmethod
+    def check_finite(figures: np.ndarray | float, *, weights: Tensor) -> None:
+        """Stop the run, before it is saved, if these figures or weights are NaN or infinite."""
+        if not (np.isfinite(figures).all() and np.isfinite(weights.cpu().numpy()).all()):
             raise DivergedError(
                 "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
                 "learning rate, raise min_std, or keep observations and rewards normalised."
             )
 
 
-class GradientAlgorithm(Algorithm):
+class OnPolicyAlgorithm(Algorithm):
+    """Learns from each rollout once. A subclass defines `learn`, and adds its own state to `state_dict`.
+
+    Attributes:
+        optimizer: Adam over all of the policy's weights, which it holds as one flat vector.
+        rewards: Turns a rollout into the rewards to learn from.
+    """
+
+    def __init__(
+        self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
+    ) -> None:
+        super().__init__(config, policy, signals, envs=envs, supply=supply)
+        self.optimizer = FlatAdam(policy)
+        self.rewards = Rewards(config, policy, signals, envs=envs)
+
+    def restart(self, envs: np.ndarray) -> None:
+        self.rewards.restart(envs)
+
+    def state_dict(self) -> Tree:
+        return {"adam": self.optimizer.state_dict()} | self.rewards.state_dict()
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.optimizer.load_state_dict(state["adam"])
+        self.rewards.load_state_dict(state)
+
+
+class GradientAlgorithm(OnPolicyAlgorithm):
     """An algorithm whose update can be split, so that asynchronous workers compute the gradients."""
 
     @abstractmethod

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from gambol.runs.checkpoint import Checkpoint, Header
+from gambol.runs.folder import RunFolder
 from gambol.storage import Tree
 
 Metrics = dict[str, float]
@@ -61,6 +62,9 @@ class Job(ABC):
     @abstractmethod
     def stored_score(self, checkpoint: Checkpoint) -> float | None:
         """The score in a stored best checkpoint, or None if it cannot be compared with this job's."""
+
+    def save_files(self, folder: RunFolder) -> None:  # noqa: B027
+        """Just before a checkpoint, write any state that is too large to go into each one, such as a replay buffer."""
 
     def agree(self, requests: Requests) -> Requests:
         """A job that runs in several processes combines their requests here, so that all act on them together."""

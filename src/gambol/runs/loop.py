@@ -190,6 +190,7 @@ class Run:
     def _save(self, job: Job) -> None:
         if self.folder is None or self._metrics_log is None:
             return
+        job.save_files(self.folder)
         components = job.model_state() | job.state_dict() | {"metric_sizes": self._metrics_log.sync()}
         self.folder.write_latest(Checkpoint(job.header, job.step, components))
         self._saved_step = job.step

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from gambol.config.options import Config
+from gambol.config.algorithms import ALGORITHMS
+from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import Settings, given_values
 from gambol.config.signals import added
 from gambol.config.values import CUSTOM
@@ -31,6 +32,12 @@ def inherited_options(parent: Agent, settings: Settings, supply: EnvSupply) -> d
     check_spaces(parent.policy, supply.observation_space, supply.action_space, supply.name)
     options = parent.options
     given = given_values(settings)
+    algo = given.get("algo", parent.config.run.algo)
+    if ALGORITHMS[algo].policy != parent.config.spec.policy:
+        raise InputError(
+            f"{settings['algo'].origin} is {algo}, but the policy to start from is of {parent.config.run.algo}, whose "
+            "networks differ. To carry its skill over, record it, and learn from that with --demos or gail."
+        )
     for name in STRUCTURE:
         if given.get(name, options[name]) != options[name]:
             raise InputError(
@@ -42,6 +49,8 @@ def inherited_options(parent: Agent, settings: Settings, supply: EnvSupply) -> d
     if "init_std" in given and not given.get("reset_std"):
         raise InputError(f"{settings['init_std'].origin} has no effect with --init, unless you add --reset-std")
     kept = [*STRUCTURE, *_KEPT_UNLESS_GIVEN]
+    if parent.config.spec.policy != ALGORITHMS[OPTIONS["algo"].default].policy:
+        kept.append("algo")
     if options["noise"] != CUSTOM:
         kept.append("noise")
     elif "noise" not in given:
@@ -59,7 +68,8 @@ def load_parent_weights(
         same_weights = torch.equal(policy.prior_weights, source.prior_weights)
         if not (same_weights and torch.equal(policy.prior_variance, source.prior_variance)):
             raise InputError("the prior differs from that of the policy to start from, whose weights depend on it")
-    policy.load_state_dict(source.state_dict() | _value_heads(parent, config))
+    value_heads = _value_heads(parent, config) if source.has_critic else {}
+    policy.load_state_dict(source.state_dict() | value_heads)
     if config.run.reset_std and policy.std is not None:
         policy.std.reset_parameters()
 

@@ -18,7 +18,7 @@ from gambol.training.fine_tuning import STRUCTURE
 from gambol.training.setup import Custom, TrainingSetup
 from gambol.training.signals import signal_flags
 
-_FIXED = (*STRUCTURE, "algo", "envs", "workers", "noise")
+_FIXED = (*STRUCTURE, "algo", "envs", "workers", "noise", "critic_hidden", "demos")
 # A change in any other option gets a notice.
 _HARMLESS = (
     "steps",

@@ -23,6 +23,7 @@ from gambol.learn.backend import choose_backend
 from gambol.learn.collector import check_rollout_size
 from gambol.nets.tensors import checked_device
 from gambol.policy.agent import Agent, load
+from gambol.policy.files import make_policy
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import AGENT, Header
 from gambol.runs.seeds import derive_seed
@@ -63,14 +64,8 @@ class TrainingSetup:
 
     def make_policy(self) -> Policy:
         """A policy with zero weights."""
-        return Policy(
-            self.supply.observation_space,
-            self.supply.action_space,
-            self.config.net,
-            self.config.explore,
-            kernel=self.custom.kernel,
-            signals=self.config.value_heads,
-        )
+        supply = self.supply
+        return make_policy(self.config, supply.observation_space, supply.action_space, kernel=self.custom.kernel)
 
     def make_first_policy(self) -> Policy:
         """A policy with random weights, or with those of the one that `--init` names."""
@@ -89,10 +84,11 @@ class TrainingSetup:
         return make_noise(self.noise_spec, shape=(envs, policy.actions.outputs), seed=seed)
 
     def check_size_and_workers(self, policy: Policy) -> None:
-        """Refuse a rollout that is too large, and what cannot be sent to workers."""
+        """Refuse a rollout that is too large, what the algorithm cannot take, and what cannot be sent to workers."""
         config = self.config
         self.supply.check(config.env)
         check_rollout_size(policy, envs=config.all_envs, n_steps=config.learn.n_steps)
+        config.spec.load().check(config, policy, self.supply)
         if config.workers.workers:
             if self.supply.source.is_instance:
                 raise InputError("each worker makes its own envs: give an id, or a function that makes the env")
@@ -135,6 +131,7 @@ def describe_task(supply: EnvSupply) -> Task:
         name=supply.task_name,
         continuous=ActionLayout(supply.action_space).dims > 0,
         images=any(field.image for field in ObservationLayout(supply.observation_space).fields),
+        goals=supply.goals is not None,
     )
 
 

@@ -14,6 +14,7 @@ from gambol.nets.tensors import checked_device, torch_threads
 from gambol.policy.files import check_spaces, policy_state, rebuild_policy
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import Checkpoint
+from gambol.runs.folder import RunFolder
 from gambol.runs.job import Evaluation, Job, Metrics
 from gambol.runs.loop import crossed
 from gambol.storage import Tree, expecting_contents
@@ -108,6 +109,9 @@ class Trainer(Job):
     def model_state(self) -> Tree:
         return {"policy": policy_state(self.policy)}
 
+    def save_files(self, folder: RunFolder) -> None:
+        self.algorithm.save_files(folder)
+
     def state_dict(self) -> Tree:
         state = {
             "learner": self.algorithm.state_dict(),
@@ -131,7 +135,11 @@ class Trainer(Job):
         with nullcontext() if stored is None else expecting_contents(stored[0]):
             stored_objects = None if stored is None else stored[1].components.get("objects")
             self.objects = open_training_objects(config, policy, given=setup.custom.objects, stored=stored_objects)
-        self.algorithm = build_algorithm(config, policy, self.signals, self.objects, envs=config.all_envs)
+        self.algorithm = build_algorithm(
+            config, policy, self.signals, self.objects, envs=config.all_envs, supply=setup.supply
+        )
+        if stored is None:
+            self.algorithm.start()
         self.statistics = TrainingStatistics(policy.actions.width)
 
     def _stored_policy(self, path: Path, checkpoint: Checkpoint) -> Policy:
@@ -148,6 +156,7 @@ class Trainer(Job):
             self.updates = state["progress"]["updates"]
             self.stopwatch.seconds |= state["progress"]["seconds"]
             self.algorithm.load_state_dict(state["learner"])
+            self.algorithm.load_files(state["learner"], checkpoints=path.parent)
             self.statistics.load_state_dict(state["statistics"])
             restarted = self.placement.load_state_dict(state["collector"])
             if restarted.any():

@@ -34,7 +34,7 @@ class A2C(ActorCritic, GradientAlgorithm):
         else:
             gradient, terms = self.gradient(samples)
             norm = self.optimizer.apply(gradient, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
-        self.check_finite(np.array([*terms, norm]))
+        self.check_finite(np.array([*terms, norm]), weights=self.optimizer.weights)
         return self._loss_metrics(samples, terms) | self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
 
     def compute_gradient(self, rollout: Rollout, rewards: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
@@ -52,7 +52,7 @@ class A2C(ActorCritic, GradientAlgorithm):
         learning_rate = self.learning_rate(remaining)
         on_device = torch.tensor(gradient, device=self.policy.device)
         norm = self.optimizer.apply(on_device, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
-        self.check_finite(norm)
+        self.check_finite(norm, weights=self.optimizer.weights)
         return self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
 
     def gradient(self, samples: Samples) -> tuple[Tensor, LossTerms]:

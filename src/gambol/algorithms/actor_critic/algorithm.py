@@ -11,9 +11,10 @@ from torch import Tensor
 from gambol.actors.policy import PolicyActor
 from gambol.algorithms.actor_critic.samples import LossTerms, Samples, zero_samples
 from gambol.config.options import Config
+from gambol.envs.supply import EnvSupply
 from gambol.explore import Noise
 from gambol.learn import advantages as estimators
-from gambol.learn.algorithm import Algorithm
+from gambol.learn.algorithm import OnPolicyAlgorithm
 from gambol.learn.backend import why_not_compiled
 from gambol.learn.consistency import Augment, ConsistencyLoss
 from gambol.learn.rollout import Rollout
@@ -29,7 +30,7 @@ _ROWS_FOR_MOMENTS = 256
 _WARM_UP_SAMPLES = 3
 
 
-class ActorCritic(Algorithm):
+class ActorCritic(OnPolicyAlgorithm):
     """An on-policy algorithm with a value head for each reward signal.
 
     Attributes:
@@ -40,8 +41,10 @@ class ActorCritic(Algorithm):
 
     needs_log_probs = False  # of the policy that acted
 
-    def __init__(self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> None:
-        super().__init__(config, policy, signals, envs=envs)
+    def __init__(
+        self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
+    ) -> None:
+        super().__init__(config, policy, signals, envs=envs, supply=supply)
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "order"))
         self.consistency: ConsistencyLoss | None = None
         self.kernel: Any = None

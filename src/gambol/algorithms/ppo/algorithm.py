@@ -26,7 +26,7 @@ class PPO(ActorCritic):
     def update(self, samples: Samples, remaining: float) -> dict[str, float]:
         objective = self.objective(samples=len(samples.inputs), remaining=remaining)
         log = self.run_epochs(samples, self._shuffle(samples), objective)
-        self.check_finite(log)
+        self.check_finite(log, weights=self.optimizer.weights)
         *means, grad_norm = log.mean(axis=0).tolist()
         terms = LossTerms(*means)
         metrics = {

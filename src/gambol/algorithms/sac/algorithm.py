@@ -18,7 +18,7 @@ from gambol.algorithms.sac.options import SACOptions
 from gambol.algorithms.sac.replay import ReplayMemory, check_buffer_size
 from gambol.algorithms.sac.settings import Settings
 from gambol.config.options import Config
-from gambol.config.signals import added
+from gambol.config.signals import SignalOptions, added
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError
 from gambol.explore import Noise
@@ -74,7 +74,7 @@ class SAC(Algorithm):
         if weights > MAX_PARAMETERS:
             raise InputError(f"the critics would have about {weights:_} weights; the limit is {MAX_PARAMETERS:_}")
         for signal in added(config.rewards.signals):
-            if signal.given_gamma not in (None, config.learn.gamma):
+            if signal.settings.get("gamma") not in (None, SignalOptions().gamma, config.learn.gamma):
                 raise InputError(
                     f"sac learns one value for all rewards, so {signal.name} cannot have a gamma of its own. "
                     "Set --gamma, or take --algo ppo."

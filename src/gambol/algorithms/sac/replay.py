@@ -66,7 +66,12 @@ class ReplayMemory:
     """Keeps the steps, the scale of their rewards and the signals' bonuses. Demonstrations fill half of each batch."""
 
     def __init__(
-        self, config: Config, policy: Policy, signals: Sequence[Signal], supply: EnvSupply, generator: np.random.Generator
+        self,
+        config: Config,
+        policy: Policy,
+        signals: Sequence[Signal],
+        supply: EnvSupply,
+        generator: np.random.Generator,
     ) -> None:
         options: SACOptions = config.algorithm
         self._config = config
@@ -94,7 +99,9 @@ class ReplayMemory:
         from gambol.algorithms.sac.demonstrations import read_stretches  # other runs start without the readers
 
         penalty = self._config.learn.action_rate_penalty
-        stretches = list(read_stretches(Path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty))
+        stretches = list(
+            read_stretches(Path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty)
+        )
         self._add_source(_DEMOS, envs=1, capacity=sum(len(stretch.prior_means) for stretch in stretches))
         for stretch in stretches:
             self._add_stretch(_DEMOS, stretch, scale_row=-1)
@@ -148,7 +155,9 @@ class ReplayMemory:
             self._hindsight.load_state_dict(state["hindsight"])
 
     def _add_source(self, name: str, *, envs: int, capacity: int, recency: float = 0.0) -> None:
-        buffer = ReplayBuffer(self._codec.columns | step_columns(self._policy.actions.width), envs=envs, capacity=capacity)
+        buffer = ReplayBuffer(
+            self._codec.columns | step_columns(self._policy.actions.width), envs=envs, capacity=capacity
+        )
         self._files[name] = ReplayFiles(buffer, stem=name)
         self.sources[name] = Experience(
             buffer,
@@ -172,7 +181,9 @@ class ReplayMemory:
     def _draw_from(self, experience: Experience, count: int, *, lags: int) -> Transitions:
         score = self._bonuses.score_steps if self._bonuses.scores_draws else None
         draw = experience.draw(count, self._generator, score)
-        past_states, has_past = _past(experience, draw, lags, relabels=self._hindsight is not None) if lags else (None, None)
+        past_states, has_past = (
+            _past(experience, draw, lags, relabels=self._hindsight is not None) if lags else (None, None)
+        )
         return Transitions(
             states=draw.states,
             actions=draw.actions,

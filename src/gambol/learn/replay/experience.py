@@ -75,7 +75,9 @@ def step_columns(action_width: int) -> dict[str, Column]:
 def split_rollout(rollout: Rollout, *, penalties: np.ndarray, bonuses: np.ndarray) -> Iterator[Stretch]:
     """Cut each env's steps where its episodes end. `penalties` and `bonuses` are (steps, envs)."""
     ends = rollout.ends
-    end_numbers = {place: number for number, place in enumerate(zip(ends.steps.tolist(), ends.envs.tolist(), strict=True))}
+    end_numbers = {
+        place: number for number, place in enumerate(zip(ends.steps.tolist(), ends.envs.tolist(), strict=True))
+    }
     for env in range(rollout.valid.shape[1]):
         valid = rollout.valid[:, env].tolist()
         start = 0
@@ -201,7 +203,9 @@ class Experience:
             next_states=next_states,
         )
 
-    def draw_single_steps(self, count: int, generator: np.random.Generator) -> tuple[Observations, np.ndarray, Observations]:
+    def draw_single_steps(
+        self, count: int, generator: np.random.Generator
+    ) -> tuple[Observations, np.ndarray, Observations]:
         """Steps as they happened, all equally likely."""
         return self.single_steps(self.buffer.draw(count, generator, history=self._codec.history))
 

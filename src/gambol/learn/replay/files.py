@@ -47,7 +47,9 @@ class ReplayFiles:
         if (buffer.counts == self._saved_counts).all():
             return
         counts = buffer.counts.tolist()
-        content = encode_tree({"format_version": FORMAT_VERSION, "kind": "replay"} | buffer.export_since(self._saved_counts))
+        content = encode_tree(
+            {"format_version": FORMAT_VERSION, "kind": "replay"} | buffer.export_since(self._saved_counts)
+        )
         folder.following_renames(lambda: write_atomically(self._path(folder.checkpoints, counts), content))
         self._saved_counts = buffer.counts.copy()
         self._files.append(counts)

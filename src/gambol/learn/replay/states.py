@@ -53,7 +53,9 @@ class StateCodec:
             values = buffer.read(field.name, places)
             if field.name in self._quantized:
                 black, white = field.bounds
-                values = (black + values.astype(field.dtype) * ((white - black) / _WHITE)).astype(field.dtype, copy=False)
+                values = (black + values.astype(field.dtype) * ((white - black) / _WHITE)).astype(
+                    field.dtype, copy=False
+                )
             observations[field.name] = values
         return observations
 
