@@ -4,8 +4,10 @@ from pathlib import Path
 
 from gymnasium import Space
 
+from gambol.config.options import Config
 from gambol.config.resolve import config_from_json
 from gambol.errors import InputError
+from gambol.explore.kernels import Kernel
 from gambol.nets.tensors import to_arrays, to_tensors
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import Checkpoint
@@ -13,6 +15,12 @@ from gambol.spaces.actions import ActionLayout
 from gambol.spaces.description import describe, rebuild
 from gambol.spaces.observations import ObservationLayout
 from gambol.storage import Tree, digest, expecting_contents
+
+
+def make_policy(config: Config, observation_space: Space, action_space: Space, *, kernel: Kernel | None = None) -> Policy:
+    """Make a policy of the kind that the config's algorithm trains, with zero weights."""
+    kind: type[Policy] = config.spec.load_policy()
+    return kind(observation_space, action_space, config.net, config.explore, kernel=kernel, signals=config.value_heads)
 
 
 def policy_state(policy: Policy) -> Tree:
@@ -36,7 +44,7 @@ def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
         state = checkpoint.components["policy"]
         observation_space = rebuild(state["observation_space"])
         action_space = rebuild(state["action_space"])
-        policy = Policy(observation_space, action_space, config.net, config.explore, signals=config.value_heads)
+        policy = make_policy(config, observation_space, action_space)
         load_weights(policy, state)
     return policy
 

@@ -78,8 +78,8 @@ class Policy(nn.Module):
         self.encoder = VectorEncoder(vectors, normalize=net.normalize_obs)
         self.trunk = Trunk(self.cameras, vector_width, net) if self.cameras or net.memory else None
         self.memory_width = self.trunk.memory.width if self.trunk and self.trunk.memory else 0
-        self.actor = MLP(inputs, net.hidden, self.actions.outputs, net.activation)
-        self.critic = MLP(inputs, net.hidden, signals, net.activation)
+        self.actor_inputs = inputs
+        self.build_networks()
         self.std: StdHead | None = None
         if self.actions.dims:
             self.std = StdHead(
@@ -93,6 +93,16 @@ class Policy(nn.Module):
         self.register_buffer("low", torch.tensor(self.actions.unit_low), persistent=False)
         self.register_buffer("high", torch.tensor(self.actions.unit_high), persistent=False)
         self._register_prior(kernel)
+
+    def build_networks(self) -> None:
+        """Make the actor and the critic. A subclass may make another actor, and no critic."""
+        net = self.net
+        self.actor = MLP(self.actor_inputs, net.hidden, self.actions.outputs, net.activation)
+        self.critic = MLP(self.actor_inputs, net.hidden, self.signals, net.activation)
+
+    @property
+    def has_critic(self) -> bool:
+        return hasattr(self, "critic")
 
     def _check_size(self, inputs: int) -> None:
         """Refuse networks that are too large, before any memory is spent on them."""
@@ -126,6 +136,12 @@ class Policy(nn.Module):
 
     def initialize(self, generator: torch.Generator) -> None:
         """Draw the first weights."""
+        self.initialize_networks(generator)
+        if self.trunk is not None:
+            self.trunk.initialize(generator, orthogonal=self.net.ortho_init)
+
+    def initialize_networks(self, generator: torch.Generator) -> None:
+        """Draw the first weights of what `build_networks` made."""
         orthogonal = self.net.ortho_init
         self.actor.initialize(generator, orthogonal=orthogonal, head_gain=_ACTOR_HEAD_GAIN)
         self.critic.initialize(generator, orthogonal=orthogonal, head_gain=_CRITIC_HEAD_GAIN)
@@ -133,8 +149,6 @@ class Policy(nn.Module):
         with torch.no_grad():
             for parameter in self.critic.dense[-1].parameters():
                 parameter[1:] = 0
-        if self.trunk is not None:
-            self.trunk.initialize(generator, orthogonal=orthogonal)
 
     @property
     def device(self) -> torch.device:

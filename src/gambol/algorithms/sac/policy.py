@@ -16,7 +16,7 @@ class SACPolicy(Policy):
     The prior works before the tanh, where the Gaussian is. So its history holds the inverse tanh of each action.
     """
 
-    def build_networks(self, inputs: int) -> None:
+    def build_networks(self) -> None:
         layout = self.actions
         if layout.branches:
             raise InputError(
@@ -27,7 +27,7 @@ class SACPolicy(Policy):
                 f"sac squashes actions into their bounds, and {layout.names[int(layout.bounded.argmin())]} has an "
                 "infinite one. Give the space finite bounds, or take --algo ppo."
             )
-        self.actor = Actor(inputs, self.net.hidden, layout.dims)  # type: ignore[assignment]
+        self.actor = Actor(self.actor_inputs, self.net.hidden, layout.dims)  # type: ignore[assignment]
 
     def initialize_networks(self, generator: torch.Generator) -> None:
         assert isinstance(self.actor, Actor)
