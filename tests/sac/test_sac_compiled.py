@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def twins(request, make_learner):
         critic_hidden=tuple(rng.integers(3, 40, rng.integers(1, 4)).tolist()),
         bins=int(rng.integers(2, 70)),
         max_value=rng.uniform(2, 6),
-        pessimism=[1.0, 0.4, 0.0][seed % 3],
+        pessimism=[None, 0.4, 0.0][seed % 3],
         target_rate=0.3,
         statistics_rate=0.4,
         actor_period=int(rng.integers(1, 4)),
@@ -114,7 +115,7 @@ def test_resuming_is_exact(make_learner, draw_batch, compiled):
     def updater(learner):
         if compiled:
             return CompiledUpdate(learner, 16).update
-        return lambda *arguments: update_in_torch(learner, *arguments)
+        return partial(update_in_torch, learner)
 
     batches = [draw_batch(np.random.default_rng(seed), 16, 5, 2) for seed in range(7)]
     first = make_learner(5, 2, seed=0)
@@ -184,3 +185,17 @@ def test_a_batch_of_the_wrong_shape_is_refused(make_learner, draw_batch):
         update(*draw_batch(rng, 20, 5, 2), 1e-3)
     with pytest.raises(ValueError, match="shapes"):
         update(*draw_batch(rng, 16, 5, 1), 1e-3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_pessimism_starts_with_the_first_termination_and_is_saved(make_learner, draw_batch, compiled):
+    learner = make_learner(5, 2)
+    update = CompiledUpdate(learner, 16).update if compiled else partial(update_in_torch, learner)
+    batch, noise = draw_batch(np.random.default_rng(0), 16, 5, 2)
+    history = []
+    for last_discount in (0.9, 0.0, 0.9):
+        update(batch._replace(discounts=np.float32([0.9] * 15 + [last_discount])), noise, 1e-3)
+        resumed = make_learner(5, 2)
+        resumed.load_state_dict(learner.state_dict())
+        history.append(resumed.pessimism.item())
+    assert history == [0, 1, 1]

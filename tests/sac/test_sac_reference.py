@@ -36,7 +36,7 @@ def test_projection_is_equation_7_of_the_c51_paper(bins):
 def test_pessimism_moves_the_value_from_the_mean_to_the_lower_critic(pessimism, expected):
     chances = torch.tensor([[0.2, 0.9], [0.6, 0.1]])
     support = torch.tensor([0.0, 1.0])
-    mixture = pessimistic_mixture(torch.stack([1 - chances, chances], dim=-1), support, pessimism)
+    mixture = pessimistic_mixture(torch.stack([1 - chances, chances], dim=-1), support, torch.tensor(float(pessimism)))
     assert (mixture @ support).tolist() == pytest.approx(expected)
 
 

@@ -30,7 +30,7 @@ def target_entropy(dims: int, std: float, prior_variance: float | None) -> float
     return 0.5 * dims * math.log(math.tau * math.e * variance)
 
 
-def pessimistic_mixture(probabilities: Tensor, support: Tensor, pessimism: float) -> Tensor:
+def pessimistic_mixture(probabilities: Tensor, support: Tensor, pessimism: Tensor) -> Tensor:
     """Mix two critics' distributions (2, batch, bins). The one with the lower mean weighs (1 + pessimism) / 2."""
     first, second = probabilities
     first_is_lower = (first @ support <= second @ support)[:, None]

@@ -65,6 +65,7 @@ class Learner:
         self.critics.to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(requires_grad=False)
         self.log_temperature = nn.Parameter(torch.full((1,), math.log(settings.initial_temperature), device=device))
+        self.pessimism = torch.tensor(float(settings.pessimism or 0), device=device)
 
         self.critic_optimizer = FlatAdam(self.critics)
         self.actor_optimizer = FlatAdam(nn.ModuleList([actor, std]))
@@ -87,6 +88,8 @@ class Learner:
 
     def update(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float) -> None:
         """Learn from one batch. `noise` (2, batch, dims) is white: for the next actions, then for the actor's own."""
+        if self.settings.pessimism is None:
+            self.pessimism.masked_fill_((batch.discounts == 0).any(), 1)
         target_rate = self.running_rate(self.settings.target_rate)
         self._update_critics(batch, noise[0], learning_rate)
         self._update_targets(target_rate)
@@ -135,7 +138,7 @@ class Learner:
         state: Tree = {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()}
         state["critics"] = to_arrays(self.critics.state_dict())
         state["targets"] = to_arrays(self.targets.state_dict())
-        return state | to_arrays({"log_temperature": self.log_temperature, "figures": self.figures})
+        return state | to_arrays(self._tensors())
 
     @torch.no_grad()
     def load_state_dict(self, state: Tree) -> None:
@@ -144,8 +147,11 @@ class Learner:
             optimizer.load_state_dict(state[name])
         for name, module in (("critics", self.critics), ("targets", self.targets)):
             module.load_state_dict({key: torch.tensor(array) for key, array in state[name].items()})
-        self.log_temperature.copy_(torch.tensor(state["log_temperature"]))
-        self.figures.copy_(torch.tensor(state["figures"]))
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.tensor(state[name]))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {"log_temperature": self.log_temperature, "pessimism": self.pessimism, "figures": self.figures}
 
     def _optimizers(self) -> dict[str, FlatAdam]:
         optimizers = {
@@ -159,7 +165,7 @@ class Learner:
 
     def _return_distribution(self, critics: TwinCritics, features: Tensor, actions: Tensor) -> Tensor:
         probabilities = critics.forward(features, actions).softmax(-1)
-        return pessimistic_mixture(probabilities, self.support, self.settings.pessimism)
+        return pessimistic_mixture(probabilities, self.support, self.pessimism)
 
     def _update_critics(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float) -> None:
         losses = self.critic_loss(batch, noise)

@@ -85,14 +85,21 @@ def project_target(
     log_probs: np.ndarray,
     temperature: float,
     support: np.ndarray,
+    scratch: np.ndarray,
     target: np.ndarray,
 ) -> None:
-    """Write the distribution of r + γⁿ·(Z − α·log π) on the bins, where Z mixes the two distributions."""
+    """Write the distribution of r + γⁿ·(Z − α·log π) on the bins, where Z mixes the two distributions.
+
+    `scratch` is (3, batch). It lets the arithmetic run on SIMD lanes, apart from the scattered additions.
+    """
     bins, batch = target.shape
     last = float32(bins - 1)
     bins_per_unit = last / (support[-1] - support[0])
     lowest = support[0]
     alpha = float32(temperature)
+    floors = scratch[0]
+    lower_shares = scratch[1]
+    upper_shares = scratch[2]
     for index in range(bins):
         for sample in range(batch):
             target[index, sample] = _ZERO
@@ -102,13 +109,20 @@ def project_target(
             soft_return = rewards[sample] + discounts[sample] * (value - alpha * log_probs[sample])
             position = (soft_return - lowest) * bins_per_unit
             position = _ZERO if position < _ZERO else position
-            position = last if position > last else position
+            upper_shares[sample] = last if position > last else position
+        for sample in range(batch):
+            position = upper_shares[sample]
             # A position that is not a number fails this comparison, and so still gives an index in range.
-            below = np.uint32(position if position < last - _ONE else last - _ONE)
+            floor = np.floor(position) if position < last - _ONE else last - _ONE
             probability = weights[0, sample] * first[index, sample] + weights[1, sample] * second[index, sample]
-            upper_share = probability * (position - float32(below))
-            target[below, sample] += probability - upper_share
-            target[below + 1, sample] += upper_share
+            upper_share = probability * (position - floor)
+            floors[sample] = floor
+            lower_shares[sample] = probability - upper_share
+            upper_shares[sample] = upper_share
+        for sample in range(batch):
+            below = np.uint32(floors[sample])
+            target[below, sample] += lower_shares[sample]
+            target[below + np.uint32(1), sample] += upper_shares[sample]
 
 
 @entry_point

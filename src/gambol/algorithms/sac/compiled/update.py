@@ -30,6 +30,7 @@ class CompiledUpdate:
         self._learner = learner
         self._batch_size = batch_size
         self._support = view(learner.support)
+        self._pessimism = view(learner.pessimism)
         self._figures = view(learner.figures)
         self.critic_optimizer = CompiledAdam(learner.critic_optimizer)
         self.actor_optimizer = CompiledAdam(learner.actor_optimizer)
@@ -43,6 +44,7 @@ class CompiledUpdate:
         ]
         self._targets = [CriticPass(critic, inputs, dims, self._support, None) for critic in learner.targets.members]
         self._target = aligned_zeros(learner.settings.bins, batch_size)
+        self._scratch = aligned_zeros(3, batch_size)
         self._mixture = aligned_zeros(2, batch_size)
         self._d_actions = [aligned_zeros(dims, batch_size) for _ in self._critics]
 
@@ -58,6 +60,8 @@ class CompiledUpdate:
         for start in range(0, len(batch.rewards), self._batch_size):
             rows = slice(start, start + self._batch_size)
             part = Batch(*(array[rows] for array in batch))
+            if self._learner.settings.pessimism is None and not part.discounts.all():
+                self._pessimism.fill(1)
             target_rate = self._learner.running_rate(self._learner.settings.target_rate)
             self._compute_target(part, noise[0, rows])
             self._update_critics(part, learning_rate)
@@ -88,7 +92,7 @@ class CompiledUpdate:
         first, second = critics
         first.evaluate()
         second.evaluate()
-        return returns.weigh_critics(first.means, second.means, self._learner.settings.pessimism, self._mixture)
+        return returns.weigh_critics(first.means, second.means, self._pessimism.item(), self._mixture)
 
     def _compute_target(self, batch: Batch[np.ndarray], noise: np.ndarray) -> None:
         self._actor.features[:] = batch.next_features.T
@@ -103,6 +107,7 @@ class CompiledUpdate:
             self._actor.log_probs,
             self._temperature(),
             self._support,
+            self._scratch,
             self._target,
         )
 
