@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from goal_envs import Reach, expert
 from helpers import ROOT, TINY, TOYS, command, crash_at, flags, rows, train
-from toy_envs import Lamp, Walk
+from toy_envs import Walk
 
 import gambol
 from gambol.errors import InputError
@@ -89,7 +89,7 @@ def test_a_file_of_a_newer_format_is_refused():
 
 def test_a_buffer_too_large_for_memory_is_refused_with_its_size_and_nothing_is_written():
     with pytest.raises(InputError, match=r"1,000,000,000 steps needs 12,\d{3}\.\d GB.*Lower --buffer-size"):
-        train(Lamp, out="run", pixels=True, **SAC | {"steps": 10**9, "buffer_size": 10**9})
+        train(Walk, out="run", pixels=True, **SAC | {"steps": 10**9, "buffer_size": 10**9})
     assert not Path("run").exists()
 
 

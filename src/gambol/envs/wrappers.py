@@ -36,13 +36,13 @@ class StackFrames(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, count: int) -> None:
         super().__init__(env)
         self._layout = ObservationLayout(env.observation_space)
-        self._count = count
+        self.count = count
         self._stack: Observations = {}
         self.observation_space = map_leaves(env.observation_space, self._stacked_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._stack = self._layout.stack([observation] * self._count)
+        self._stack = self._layout.stack([observation] * self.count)
         return self._stacked_observation(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -61,9 +61,9 @@ class StackFrames(gymnasium.Wrapper):
         if is_text(space):
             return space
         if isinstance(space, spaces.MultiDiscrete):
-            counts = np.stack([space.nvec] * self._count)
-            starts = np.stack([space.start] * self._count)
+            counts = np.stack([space.nvec] * self.count)
+            starts = np.stack([space.start] * self.count)
             return spaces.MultiDiscrete(counts, dtype=space.dtype.type, start=starts)
         if isinstance(space, spaces.MultiBinary):
-            return spaces.MultiBinary((self._count, *space.shape))
-        return batch_space(space, self._count)
+            return spaces.MultiBinary((self.count, *space.shape))
+        return batch_space(space, self.count)

@@ -10,6 +10,7 @@ import psutil
 
 from gambol.algorithms.sac.features import update_moments
 from gambol.algorithms.sac.options import SACOptions
+from gambol.config import values
 from gambol.config.options import Config
 from gambol.config.signals import extrinsic
 from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL
@@ -100,7 +101,7 @@ class ReplayMemory:
 
         penalty = self._config.learn.action_rate_penalty
         stretches = list(
-            read_stretches(Path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty)
+            read_stretches(values.data_path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty)
         )
         self._add_source(_DEMOS, envs=1, capacity=sum(len(stretch.prior_means) for stretch in stretches))
         for stretch in stretches:

@@ -18,7 +18,7 @@ REWARD = "reward"  # the env's own, which a new goal replaces
 PENALTY = "penalty"  # taken off the env's reward, whatever the goal
 BONUS = "bonus"  # of the signals that follow episodes, and so cannot score a step later
 TERMINATED = "terminated"
-GOAL_END = "goal_end"  # a termination that the goal caused
+GOAL_END = "goal_end"  # a termination at the goal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,8 +176,9 @@ class Experience:
             if len(rows):
                 relabelled = self._hindsight.relabel(buffer, places.select(rows), steps.select(rows), generator)
                 rewards[rows] = relabelled.rewards
-                terminated[rows] &= ~buffer.read(GOAL_END, steps.select(rows))
-                terminated[rows] |= relabelled.ends_at_goal
+                if self._hindsight.terminates_at_goal:
+                    terminated[rows] &= ~buffer.read(GOAL_END, steps.select(rows))
+                    terminated[rows] |= relabelled.ends_at_goal
 
         # A step counts if it lies within the episode, and no termination comes before it.
         counts = (wanted < last) & (terminated.cumsum(axis=1) - terminated == 0)

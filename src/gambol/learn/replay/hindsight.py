@@ -27,13 +27,19 @@ class Hindsight:
 
     def __init__(self, goals: Goals) -> None:
         self._goals = goals
-        self._terminates_at_goal = False  # as the env says, or as an episode has shown
+        self._has_ended_at_goal = False  # as the env says it would, or as an episode has shown
+        self._has_gone_on_at_goal = False
         self._has_warned = False
+
+    @property
+    def terminates_at_goal(self) -> bool:
+        """Whether reaching the goal ends an episode. One that goes on there shows that other ends were by chance."""
+        return self._has_ended_at_goal and not self._has_gone_on_at_goal
 
     def is_goal_end(
         self, next_observations: Observations, rewards: np.ndarray, terminated: np.ndarray, *, succeeded: bool
     ) -> np.ndarray:
-        """For new steps of one episode, whether each is a termination that the goal caused.
+        """For new steps of one episode, whether each is a termination at the goal.
 
         Such an end belongs to the old goal. Any other termination, such as a fall, holds whatever the goal.
         """
@@ -41,11 +47,10 @@ class Hindsight:
         desired = next_observations[DESIRED_GOAL]
         computed = self._goals.rewards(achieved, desired)
         self._check_rewards(computed, rewards)
-        self._terminates_at_goal |= self._goals.ends_at(desired[0])
-        if not terminated.any():
-            return terminated
-        is_goal_end = terminated & (succeeded | self._goals.reached(achieved, desired, computed))
-        self._terminates_at_goal |= bool(is_goal_end.any())
+        reached = self._goals.reached(achieved, desired, computed)
+        is_goal_end = terminated & (succeeded | reached)
+        self._has_ended_at_goal |= bool(is_goal_end.any()) or self._goals.ends_at(desired[0])
+        self._has_gone_on_at_goal |= bool((reached & ~terminated).any())
         return is_goal_end
 
     def relabel(
@@ -58,14 +63,15 @@ class Hindsight:
         achieved = buffer.read(ACHIEVED_GOAL, Places(steps.envs, steps.positions + 1)).reshape(-1, *goals.shape[1:])
         desired = goals.repeat(shape[1], axis=0)
         rewards = self._goals.rewards(achieved, desired)
-        ends = self._goals.reached(achieved, desired, rewards) if self._terminates_at_goal else np.zeros(shape, bool)
+        ends = self._goals.reached(achieved, desired, rewards) if self.terminates_at_goal else np.zeros(shape, bool)
         return Relabelled(goals, rewards.reshape(shape), ends.reshape(shape))
 
     def state_dict(self) -> Tree:
-        return {"terminates_at_goal": self._terminates_at_goal}
+        return {"has_ended_at_goal": self._has_ended_at_goal, "has_gone_on_at_goal": self._has_gone_on_at_goal}
 
     def load_state_dict(self, state: Tree) -> None:
-        self._terminates_at_goal = bool(state["terminates_at_goal"])
+        self._has_ended_at_goal = bool(state["has_ended_at_goal"])
+        self._has_gone_on_at_goal = bool(state["has_gone_on_at_goal"])
 
     def _check_rewards(self, computed: np.ndarray, paid: np.ndarray) -> None:
         differs = ~np.isclose(computed, paid, rtol=_REWARD_TOLERANCE, atol=_REWARD_TOLERANCE)
