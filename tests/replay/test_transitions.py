@@ -16,7 +16,7 @@ from toy_envs import UNIT, AnySpaces
 from gambol.learn.replay.buffer import Column, ReplayBuffer
 from gambol.learn.replay.return_scale import ReturnScale
 
-SAC = {"algo": "sac", "backend": "torch", "critic_hidden": [4], "gamma": 0.5, "steps": 10_000}
+SAC = {"algo": "sac", "backend": "torch", "critic_hidden": [4], "gamma": 0.5, "steps": 10_000, "init_std": 1}
 
 
 class Diary(gymnasium.Env):

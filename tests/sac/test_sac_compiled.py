@@ -8,8 +8,9 @@ import torch
 from gambol.algorithms.sac.compiled import products
 from gambol.algorithms.sac.compiled.acting import CompiledActor
 from gambol.algorithms.sac.compiled.update import CompiledUpdate, why_not_compiled
+from gambol.algorithms.sac.compiled.warm_up import KERNELS, warm_up
 from gambol.algorithms.sac.learner import Batch
-from gambol.algorithms.sac.settings import Settings
+from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, Settings
 from gambol.nets.mlp import Dense
 
 
@@ -199,3 +200,13 @@ def test_pessimism_starts_with_the_first_termination_and_is_saved(make_learner, 
         resumed.load_state_dict(learner.state_dict())
         history.append(resumed.pessimism.item())
     assert history == [0, 1, 1]
+
+
+def test_after_the_warm_up_nothing_is_left_to_compile(make_learner, draw_batch):
+    warm_up(has_prior=False)
+    before = [len(kernel.signatures) for kernel in KERNELS]
+    learner = make_learner(17, 6, hidden=ACTOR_HIDDEN, settings=Settings(), prior_variance=0.3)
+    CompiledUpdate(learner, BATCH_SIZE).update(*draw_batch(np.random.default_rng(0), 2 * BATCH_SIZE, 17, 6), 1e-3)
+    CompiledActor(learner.actor, learner.std, envs=3).act(np.zeros((3, 17), np.float32))
+    assert all(before)
+    assert [len(kernel.signatures) for kernel in KERNELS] == before

@@ -91,7 +91,7 @@ def test_values_end_at_a_termination_and_run_on_past_a_time_limit(env, values):
 def test_hindsight_is_chosen_by_itself_and_solves_what_a_sparse_reward_alone_does_not():
     options = SMALL | {"steps": 2500, "learning_rate": 3e-3, "gamma": 0.9, "final_episodes": 40, "hidden": [64, 64]}
     options |= {"critic_hidden": [64, 64]}
-    with_goals, without = (train(Reach, **options | more) for more in ({}, {"her": False}))
+    with_goals, without = (train(partial(Reach, radius=0.05), **options | more) for more in ({}, {"her": False}))
     assert with_goals.options["her"]
     assert with_goals.results["success_rate"] >= 0.8
     assert without.results["success_rate"] <= 0.4
@@ -187,7 +187,7 @@ def test_compiled_acting_and_features_equal_the_policys_own():
 
 
 def test_emission_adds_the_gradient_through_the_last_action():
-    options = {"prior": "BROWN", "window": 1, "temporal_gradient_emission": True, "envs": 1}
+    options = {"prior": "BROWN", "window": 1, "init_std": 1, "temporal_gradient_emission": True, "envs": 1}
     with trainer(Walk, **BRIEF | options) as run:
         run.algorithm.replay.add(collect(run, 30))
         drawn, learner = run.algorithm.replay.draw(batches=1, lags=1), run.algorithm.learner

@@ -20,9 +20,10 @@ def view(tensor: Tensor) -> np.ndarray:
 
 
 @entry_point
-def _adam(
+def adam_step(
     weights: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, steps: int, learning_rate: float
 ) -> None:
+    """Update flat weights and their two moments in place. `steps` includes this one."""
     correction = math.sqrt(1 - BETA2**steps)
     step_size = float32(learning_rate * correction / (1 - BETA1**steps))
     epsilon = float32(EPSILON * correction)
@@ -70,4 +71,4 @@ class CompiledAdam:
     def step(self, learning_rate: float) -> None:
         """Apply the gradient."""
         self._optimizer.steps += 1
-        _adam(self.weights, self.gradient, self._mean, self._square, self._optimizer.steps, learning_rate)
+        adam_step(self.weights, self.gradient, self._mean, self._square, self._optimizer.steps, learning_rate)

@@ -33,7 +33,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     rows, columns = out.shape
     fits = rows >= tiles.TILE_ROWS and columns >= tiles.TILE_COLUMNS and right.size <= _LARGEST_TILED_FACTOR
     if USES_TILES and fits:
-        _multiply_by_tiles(left, right, out)
+        multiply_by_tiles(left, right, out)
     else:
         np.matmul(left, right, out)
 
@@ -43,14 +43,14 @@ def multiply_transposed(left: np.ndarray, right: np.ndarray, out: np.ndarray) ->
     rows, columns = out.shape
     fits = rows >= tiles.TRANSPOSED_TILE_ROWS and columns >= tiles.TRANSPOSED_TILE_COLUMNS
     if USES_TILES and fits and left.shape[1] % tiles.LANES == 0 and right.size <= _LARGEST_TILED_FACTOR:
-        _multiply_transposed_by_tiles(left, right, out)
+        multiply_transposed_by_tiles(left, right, out)
     else:
         np.matmul(left, right.T, out)
 
 
 @entry_point
-def _multiply_by_tiles(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """A tile that would cross an edge is moved back, and writes some elements a second time."""
+def multiply_by_tiles(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """Write `left @ right`. A tile that would cross an edge is moved back, and writes some elements again."""
     last_row = out.shape[0] - tiles.TILE_ROWS
     last_column = out.shape[1] - tiles.TILE_COLUMNS
     for row in range(0, out.shape[0], tiles.TILE_ROWS):
@@ -59,7 +59,8 @@ def _multiply_by_tiles(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> 
 
 
 @entry_point
-def _multiply_transposed_by_tiles(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+def multiply_transposed_by_tiles(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """As `multiply_by_tiles`, for `left @ right.T`."""
     last_row = out.shape[0] - tiles.TRANSPOSED_TILE_ROWS
     last_column = out.shape[1] - tiles.TRANSPOSED_TILE_COLUMNS
     for row in range(0, out.shape[0], tiles.TRANSPOSED_TILE_ROWS):
