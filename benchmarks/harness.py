@@ -84,13 +84,21 @@ class Benchmark:
     """Runs cases over seeds. With --keep, results already in the file are not measured again."""
 
     def __init__(
-        self, name: str, description: str | None, measure: Callable[[Case, int], Any] = train_and_measure
+        self,
+        name: str,
+        description: str | None,
+        measure: Callable[[Case, int], Any] = train_and_measure,
+        parts: Iterable[str] = (),
     ) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--keep", action="store_true", help="go on with an interrupted benchmark")
         parser.add_argument("--jobs", type=int, default=os.cpu_count())
+        if parts:
+            parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts), help=", ".join(parts))
+            parser.add_argument("--seeds", nargs="+", type=int, help="only these seeds")
         arguments, path = parser.parse_args(), RESULTS / f"{name}.json"
         self._name, self._jobs, self._measure = name, arguments.jobs, measure
+        self.parts, self.seeds = getattr(arguments, "parts", []), getattr(arguments, "seeds", None)
         self._kept = json.loads(path.read_text()) if arguments.keep and path.exists() else {}
         self._entries: dict[str, Any] = {}
 
@@ -103,10 +111,9 @@ class Benchmark:
                     old for old in self._kept.values() if all(old.get(key) == entry[key] for key in case._fields[1:])
                 ]
                 known = {seed: result for old in same for seed, result in old["seeds"].items()}
+                entry["seeds"] |= known
                 for seed in seeds:
-                    if str(seed) in known:
-                        entry["seeds"][str(seed)] = known[str(seed)]
-                    else:
+                    if str(seed) not in known:
                         pending[pool.submit(self._measure, case, seed)] = entry, seed
             for future in as_completed(pending):
                 entry, seed = pending[future]

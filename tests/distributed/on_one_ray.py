@@ -173,3 +173,8 @@ def test_the_samples_of_format_1_still_resume(algo):
     run = shutil.copytree(ROOT / "tests/samples/format-1/workers" / algo, "run")
     results = gambol.resume(run, steps=48, quiet=True).results
     assert (results["resumed_from"], results["steps"]) == (32, 48)
+
+
+def test_one_worker_collects_for_sac_what_the_learner_itself_would():
+    options = {"algo": "sac", "critic_hidden": [8], "batch_size": 16, "learning_starts": 32, "prior": "RBF_1"}
+    assert weights(train(Walk, workers=1, **options)) == weights(train(Walk, **options))

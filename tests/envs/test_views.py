@@ -99,7 +99,7 @@ def test_a_minigrid_that_observes_otherwise_is_noticed(monkeypatch):
 def test_minigrid_learns_from_codes_and_reports_success(notices):
     agent = gambol.train("MiniGrid-Empty-5x5-v0", steps=10_000, n_steps=32, eval_every=0, vector="sync", quiet=True)
     assert (agent.results["preset"], agent.results["success_rate"]) == ("MiniGrid", 1)
-    assert agent._policy.cameras[0].counts is not None
+    assert agent.policy.cameras[0].counts is not None
     assert notices() == ["Text is left out of what the policy sees: observation['mission']."]
     assert agent.predict(gymnasium.make("MiniGrid-Empty-5x5-v0").reset()[0])[0] in range(7)
 

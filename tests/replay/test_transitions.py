@@ -61,7 +61,9 @@ def test_a_transition_is_what_its_episode_did(seed, n, stack, is_vector_env, ste
         draw = experience.draw(300, np.random.default_rng(seed))
     if steps == 100:
         assert experience.buffer.oldest.all()  # the ring has turned
-    now, then = (states.observations["observation"].reshape(300, stack, 2) for states in (draw.states, draw.next_states))
+    now, then = (
+        states.observations["observation"].reshape(300, stack, 2) for states in (draw.states, draw.next_states)
+    )
     for row, (number, t) in enumerate(now[:, -1].astype(int)):
         episode = episodes[number]
         rewards = episode["rewards"][t : t + n]

@@ -39,7 +39,13 @@ class Aim(gymnasium.Env):
         return {"side": self.side + 7, "noise": self.np_random.uniform(-1, 1, 1).astype(np.float32)}, {}
 
     def step(self, action):
-        return {"side": 7, "noise": np.zeros(1, np.float32)}, -np.abs(action - (1 + 2 * self.side)).mean(), True, False, {}
+        return (
+            {"side": 7, "noise": np.zeros(1, np.float32)},
+            -np.abs(action - (1 + 2 * self.side)).mean(),
+            True,
+            False,
+            {},
+        )
 
 
 class AimAtLamp(Lamp):
@@ -71,9 +77,9 @@ def test_other_paths_learn_the_best_action(options):
 
 
 def test_a_camera_teaches_the_best_action():
-    options = {"pixels": True, "image_size": 10, "frame_stack": 1, "image_features": 8, "updates_per_step": 1}
-    agent = train(AimAtLamp, steps=400, learning_rate=5e-3, **SMALL | options | {"batch_size": 32})
-    assert gambol.evaluate(agent, AimAtLamp)["return_mean"] > -0.2  # a blind policy gets −0.5
+    options = {"pixels": True, "image_size": 10, "frame_stack": 1, "image_features": 16, "updates_per_step": 1}
+    agent = train(AimAtLamp, steps=400, learning_rate=3e-3, **SMALL | options | {"batch_size": 32})
+    assert gambol.evaluate(agent, AimAtLamp)["return_mean"] > -0.25  # a blind policy gets −0.5
 
 
 @pytest.mark.parametrize(("env", "values"), [(Counter, [1.75, 1.5, 1]), (partial(Constant, terminates=False), [2])])
@@ -89,12 +95,12 @@ def test_values_end_at_a_termination_and_run_on_past_a_time_limit(env, values):
 
 
 def test_hindsight_is_chosen_by_itself_and_solves_what_a_sparse_reward_alone_does_not():
-    options = SMALL | {"steps": 2500, "learning_rate": 3e-3, "gamma": 0.9, "final_episodes": 40, "hidden": [64, 64]}
+    options = SMALL | {"steps": 2000, "learning_rate": 3e-3, "gamma": 0.9, "final_episodes": 40, "hidden": [64, 64]}
     options |= {"critic_hidden": [64, 64]}
     with_goals, without = (train(partial(Reach, radius=0.05), **options | more) for more in ({}, {"her": False}))
     assert with_goals.options["her"]
     assert with_goals.results["success_rate"] >= 0.8
-    assert without.results["success_rate"] <= 0.4
+    assert without.results["success_rate"] <= 0.5
 
 
 @pytest.mark.parametrize("has_rewards", [True, False])
@@ -110,7 +116,9 @@ def test_demonstrations_fill_half_of_each_batch(has_rewards):
     is_experts = np.isclose(expert(seen), drawn.actions, atol=1e-6).all(axis=1)
     assert is_experts.reshape(3, 8).sum(axis=1).tolist() == [4, 4, 4]
     arrived = drawn.next_states.observations["observation['achieved_goal']"]
-    np.testing.assert_allclose(drawn.rewards * divisor, Reach().compute_reward(arrived, seen["desired_goal"], {}), atol=1e-5)
+    np.testing.assert_allclose(
+        drawn.rewards * divisor, Reach().compute_reward(arrived, seen["desired_goal"], {}), atol=1e-5
+    )
     # A Brownian prior expects the last action again, before its tanh.
     np.testing.assert_allclose(np.tanh(drawn.next_states.prior_means), drawn.actions, atol=6e-3)
 

@@ -140,7 +140,7 @@ def _time_limit(env: Any) -> int | None:
     """
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return env._max_episode_steps
+            return env._max_episode_steps  # noqa: SLF001
         env = env.env
     return None
 

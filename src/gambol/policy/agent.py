@@ -128,8 +128,6 @@ class Agent:
             raise InputError("sampling needs the custom noise of training: give its factory, as gambol.load(noise=...)")
         return make_noise(self.noise_factory or spec, (envs, self.policy.actions.outputs), seed)
 
-    _policy = property(lambda self: self.policy)
-
     def _running_noise(self, starts: np.ndarray) -> Noise:
         """Return the noise of `predict`, which runs on from call to call."""
         if self._noise is None or self._noise.shape[0] != len(starts):

@@ -17,7 +17,9 @@ from gambol.spaces.observations import ObservationLayout
 from gambol.storage import Tree, digest, expecting_contents
 
 
-def make_policy(config: Config, observation_space: Space, action_space: Space, *, kernel: Kernel | None = None) -> Policy:
+def make_policy(
+    config: Config, observation_space: Space, action_space: Space, *, kernel: Kernel | None = None
+) -> Policy:
     """Make a policy of the kind that the config's algorithm trains, with zero weights."""
     kind: type[Policy] = config.spec.load_policy()
     return kind(observation_space, action_space, config.net, config.explore, kernel=kernel, signals=config.value_heads)

@@ -101,7 +101,9 @@ class ReplayMemory:
 
         penalty = self._config.learn.action_rate_penalty
         stretches = list(
-            read_stretches(values.data_path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty)
+            read_stretches(
+                values.data_path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty
+            )
         )
         self._add_source(_DEMOS, envs=1, capacity=sum(len(stretch.prior_means) for stretch in stretches))
         for stretch in stretches:
