@@ -7,7 +7,9 @@ from gambol.errors import explain_out_of_memory
 _FRAMES = "Lower --size, so that the frames are smaller."
 _MODEL = "This model is too large for the memory that is free."
 ADVICE = {
-    "train": "Lower --envs, --n-steps, --batch-size, --buffer-size, --hidden, --image-size, or a signal's encoding_size.",
+    "train": (
+        "Lower --envs, --n-steps, --batch-size, --buffer-size, --hidden, --image-size, or a signal's encoding_size."
+    ),
     "resume": (
         "The run needs more than is free, and a resumed run keeps its sizes. Free some, choose another --device, "
         "or start a smaller run from this one with --init."

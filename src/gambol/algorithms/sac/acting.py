@@ -1,5 +1,7 @@
 """SAC's policy as an actor on the compiled path."""
 
+from typing import cast
+
 import numpy as np
 
 from gambol.actors.policy import PolicyActor
@@ -20,11 +22,10 @@ class CompiledSACActor(PolicyActor):
 
     def __init__(self, policy: Policy, noise: Noise) -> None:
         super().__init__(policy, noise)
-        assert isinstance(policy.actor, Actor)
         assert policy.std is not None
         envs = noise.shape[0]
         prior_variance = float(policy.prior_variance) if policy.prior_dims else None
-        self._kernel = CompiledActor(policy.actor, policy.std, envs, prior_variance=prior_variance)
+        self._kernel = CompiledActor(cast(Actor, policy.actor), policy.std, envs, prior_variance=prior_variance)
         self._prior_weights = policy.prior_weights.numpy()
         self.prior_means = np.zeros((envs, policy.prior_dims), np.float32)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -150,11 +150,10 @@ class SAC(Algorithm):
     def _make_learner(self) -> Learner:
         policy = self.policy
         options = self.options
-        assert isinstance(policy.actor, Actor)
         assert policy.std is not None
         kind = EmittingLearner if options.temporal_gradient_emission else Learner
         return kind(
-            policy.actor,
+            cast(Actor, policy.actor),
             policy.std,
             Settings(critic_hidden=options.critic_hidden, target_rate=options.tau, target_std=options.target_std),
             torch.Generator().manual_seed(derive_seed(self.config.run.seed, "critics")),

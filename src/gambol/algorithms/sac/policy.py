@@ -1,5 +1,7 @@
 """SAC's policy: a Gaussian that a tanh squashes into the bounds of the actions."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -30,8 +32,7 @@ class SACPolicy(Policy):
         self.actor = Actor(self.actor_inputs, self.net.hidden, layout.dims)  # type: ignore[assignment]
 
     def initialize_networks(self, generator: torch.Generator) -> None:
-        assert isinstance(self.actor, Actor)
-        self.actor.initialize(generator)
+        cast(Actor, self.actor).initialize(generator)
 
     def _continuous_action(self, hidden: Tensor, outputs: Tensor, prior_mean: Tensor, eps: Tensor | None) -> Tensor:
         return super()._continuous_action(hidden, outputs, prior_mean, eps).tanh()

@@ -133,7 +133,7 @@ class ReplayBuffer:
         return bool(self._arrays[_HAS_STEP].any())
 
     def export_since(self, counts: np.ndarray) -> Tree:
-        """The rows that are new since the envs had these `counts`, and the last old one, which may have gained a step."""
+        """The rows added since the envs had these `counts`, and the last before, which may have gained a step."""
         starts = np.maximum(counts - 1, self.oldest)
         places = _span(starts, self.counts)
         return {

@@ -78,6 +78,6 @@ class Hindsight:
         if differs.any() and not self._has_warned:
             self._has_warned = True
             log.warning(
-                f"A step paid {paid[differs][0]:g} where compute_reward gives {computed[differs][0]:g}. Relabelled steps "
-                "take compute_reward's value, so they miss whatever else changes the reward. --no-her turns that off."
+                f"A step paid {paid[differs][0]:g} where compute_reward gives {computed[differs][0]:g}. Relabelled "
+                "steps take that value, so they miss whatever else changes the reward. --no-her turns relabelling off."
             )

@@ -108,6 +108,7 @@ class Worker:
 
     def fragment(self, weights: np.ndarray, reward_scale: Tree) -> Fragment:
         """A rollout and its gradient in one call, where there are no signals to ask."""
+        assert isinstance(self._algorithm, GradientAlgorithm)
         rollout, _ = self.collect(weights)
         if not rollout.steps:
             return Fragment(rollout=rollout, gradient=None, metrics={})
