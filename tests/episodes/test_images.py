@@ -15,6 +15,11 @@ from gambol.errors import InputError
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 
 
+@pytest.fixture
+def tifffile():
+    return pytest.importorskip("tifffile")
+
+
 def save_numbered(names):
     """Each file's grey level is its place in the list."""
     for level, name in enumerate(names):
@@ -47,6 +52,13 @@ def first_frame(path, **options):
         ["cam_1", "cam_2", "cam_10"],
         ["run_1", "run_2", "run_10"],
         ["a", "b", "c"],
+        ["-10", "-2", "-1", "0", "1"],
+        ["t_-1.0", "t_-0.5", "t_0.0", "t_0.5"],
+        ["page_-1", "page_-2", "page_-10"],
+        ["12.00.59.9", "12.01.00.125", "12.01.00.25", "12.01.00.5"],
+        ["2024.01.10_5.125", "2024.01.10_5.25", "2024.01.10_5.5"],
+        ["0_start", "5_move", "10_move", "15_move", "20_move", "25_move", "27_end"],
+        ["reach_0", "reach_1", "grasp_2", "grasp_3", "lift_4", "lift_5"],
     ],
     ids=lambda stems: stems[0],
 )
@@ -67,6 +79,8 @@ def test_one_series_is_read_in_order_of_time(stems, notices):
         ("cam0/{}.png", "cam1/{}.png", ["cam0", "cam1"]),
         ("frame-{}.color.png", "frame-{}.depth.png", ["color", "depth"]),
         ("rgb/{}.png", "depth/{}.png", ["rgb", "depth"]),
+        ("images/{}.png", "depths/{}.png", ["images", "depths"]),
+        ("rgb/{}.png", "normals/{}.png", ["rgb", "normals"]),
     ],
 )
 def test_two_series_are_two_cameras(first, second, cameras, notices):
@@ -74,6 +88,24 @@ def test_two_series_are_two_cameras(first, second, cameras, notices):
     assert [list(episode.values()) for episode in levels()] == [[[0, 1, 2]]]
     assert f"also offers {cameras[1]}" in notices()[0]
     assert levels(camera=cameras) == [{cameras[0]: [0, 1, 2], cameras[1]: [3, 4, 5]}]
+
+
+def test_cameras_that_take_turns_with_one_counter_are_not_mixed():
+    save_numbered(["left_0.png", "left_2.png", "left_4.png", "right_1.png", "right_3.png", "right_5.png"])
+    assert levels() == [{"left": [0, 1, 2]}]
+
+
+def test_a_lone_picture_is_not_the_default_camera():
+    save_numbered(["frame_0.png", "frame_1.png", "frame_2.png", "calibration_1.png"])
+    assert levels() == [{"frame": [0, 1, 2]}]
+
+
+@pytest.mark.parametrize(("colour", "depth"), [("rgb/ep0", "depth/ep0"), (".", "depth"), ("images0", "masks/0")])
+def test_depth_beside_colour_is_no_episode(colour, depth, notices):
+    save_numbered([f"{folder}/{number}.png" for folder in (colour, depth) for number in (0, 1)])
+    assert levels() == [{"image": [0, 1]}]
+    assert str(Path("data", depth)) in notices()[0]
+    assert first_frame(Path("data", depth))[0, 0, 0] == 2
 
 
 def test_the_only_colour_series_is_called_image():
@@ -152,6 +184,51 @@ def test_16_bit_colour_keeps_its_low_bits(codec):
     packets = encoder.encode(av.VideoFrame.from_ndarray(pixels, format="rgb48le"))
     Path(f"frame.{codec}").write_bytes(bytes(packets[0]))
     np.testing.assert_allclose(first_frame(f"frame.{codec}"), pixels / 1023 * 255, atol=0.501)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"tile": (16, 16), "compression": "zlib"}, {"bigtiff": True}, {"byteorder": ">"}, {"rowsperstrip": 4}],
+    ids=str,
+)
+def test_every_page_of_16_bit_colour_keeps_its_low_bits(layout, tifffile):
+    pixels = np.uint16(np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1) * 4095)
+    for pages in (pixels[None], np.stack([pixels, pixels[::-1]])):
+        tifffile.imwrite("pages.tif", pages, photometric="rgb", **layout)
+        np.testing.assert_allclose(open_episodes("pages.tif")[0].frames["image"], pages / 4095 * 255, atol=0.501)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_big_endian_floats(compression, tifffile):
+    tifffile.imwrite("depth.tif", np.float32(RAMP), byteorder=">", compression=compression)
+    np.testing.assert_allclose(first_frame("depth.tif")[..., 0], RAMP * 255, atol=0.501)
+
+
+def test_a_16_bit_ppm_keeps_its_low_bits():
+    pixels = np.uint16(np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1) * 1023)
+    Path("frame.ppm").write_bytes(b"P6 16 16 65535\n" + pixels.astype(">u2").tobytes())
+    np.testing.assert_allclose(first_frame("frame.ppm"), pixels / 1023 * 255, atol=0.501)
+
+
+@pytest.mark.parametrize(("stored", "given"), [("gray16le", "gray16le"), ("gbrp16le", "rgb48le")])
+def test_a_16_bit_video_reads_as_the_same_array_does(stored, given):
+    pixels = np.uint16((RAMP if stored == given else np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1)) * 4095)
+    with av.open("sensor.mkv", "w") as container:
+        stream = container.add_stream("ffv1", rate=10, width=16, height=16, pix_fmt=stored)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format=given)))
+        container.mux(stream.encode())
+    np.savez("sensor.npz", image=pixels[None])
+    for options in ({}, {"pixel_range": (0, 8000)}):
+        np.testing.assert_array_equal(first_frame("sensor.mkv", **options), first_frame("sensor.npz", **options))
+
+
+def test_a_thumbnail_is_no_frame(tifffile):
+    Path("data").mkdir()
+    for level in range(2):
+        with tifffile.TiffWriter(f"data/{level}.tif") as file:
+            file.write(np.full((8, 8, 3), level, np.uint8))
+            file.write(np.full((2, 2, 3), level, np.uint8), subfiletype=1)
+    assert levels() == [{"image": [0, 1]}]
 
 
 def test_colour_is_the_default_camera():

@@ -39,6 +39,7 @@ class Alignment:
         self._source = source
         self._examples = examples
         self._options = options
+        self._has_said_tail = False
 
     def steps(self, episode: StoredEpisode, length: int) -> Steps:
         """Read the steps between an episode's `length` frames."""
@@ -46,7 +47,9 @@ class Alignment:
         if self._source.actions:
             actions = np.hstack([self._actions(episode, length, name) for name in self._source.actions])
         stored = Steps(actions, self._rewards(episode, length), self._ends(episode, length))
-        return _apply_stride(stored, length, self._options.stride)
+        stride = self._options.stride
+        keeps_tail = _tail_matters(stored, used=(length - 1) // stride * stride) and self._keeps_tail(episode, length)
+        return _apply_stride(stored, length, stride, keeps_tail=keeps_tail)
 
     def states(self, episode: StoredEpisode, names: Sequence[str]) -> np.ndarray:
         """Read the state of each frame that the stride keeps, as float32 (N + 1, width)."""
@@ -76,7 +79,7 @@ class Alignment:
             return self._actions_lead
         if kind == "ends" and self._source.convention.ends:
             return self._source.convention.ends
-        return self._options.rewards_lead or self._source.convention.rewards or self._actions_lead
+        return self._rewards_lead
 
     @cached_property
     def padded_first(self) -> bool:
@@ -120,6 +123,34 @@ class Alignment:
             )
         log.warning(message)
         return lead
+
+    @cached_property
+    def _rewards_lead(self) -> str:
+        convention = self._source.convention
+        if self._options.rewards_lead or not convention.rewards:
+            return self._options.rewards_lead or self._actions_lead
+        is_guessed = convention.rewards == TO and not convention.actions
+        is_said_with_actions = bool(self._source.actions) and not self._options.actions_lead
+        if is_guessed and not is_said_with_actions and self._options.actions_lead != TO:
+            log.warning("Reward t is read as that of the step to frame t; if not, give --rewards-lead from.")
+        return convention.rewards
+
+    def _keeps_tail(self, episode: StoredEpisode, length: int) -> bool:
+        """Whether the steps that the stride drops count for the last step that it keeps.
+
+        They do if the last row's reward and end are moved back anyway. Any other episode stays exact, with a notice.
+        """
+        names = self._source.outcomes()
+        for name, count in zip(names, episode.counts(names), strict=True):
+            if count == length and self.lead("rewards" if name == self._source.rewards else "ends") == FROM:
+                return True
+        if not self._has_said_tail:
+            self._has_said_tail = True
+            log.warning(
+                f"--stride {self._options.stride} drops the last steps of episodes such as one in {episode.path}, "
+                "and with them the end or the only reward."
+            )
+        return False
 
     def _first_step_row(self, episode: StoredEpisode, length: int, name: str, count: int, kind: str) -> int:
         """Return which of a column's `count` rows belongs to step 0."""
@@ -194,22 +225,28 @@ def _fold_tail(values: np.ndarray, count: int) -> np.ndarray:
     return kept
 
 
-def _apply_stride(stored: Steps, length: int, stride: int) -> Steps:
+def _tail_matters(stored: Steps, *, used: int) -> bool:
+    """Whether the steps after the first `used` hold the episode's end, or its only reward."""
+    columns = (stored.rewards, stored.terminated)
+    return any(values is not None and values[used:].any() and not values[:used].any() for values in columns)
+
+
+def _apply_stride(stored: Steps, length: int, stride: int, *, keeps_tail: bool) -> Steps:
     """Merge each `stride` steps into one: actions side by side, rewards summed, and ended if any of them ends.
 
-    The steps after the last frame that is kept are dropped. If they end the episode, or hold its only reward, their
-    reward and end count for the last step that is kept.
+    The steps after the last frame that is kept are dropped. With `keeps_tail`, their reward and end count for the last
+    step that is kept.
     """
     count = (length - 1) // stride
     used = count * stride
+
+    def grouped(values: np.ndarray) -> np.ndarray:
+        kept = _fold_tail(values, used) if keeps_tail else values[:used]
+        return kept.reshape(count, stride)
+
     actions, rewards, terminated = stored
-    ends_in_tail = terminated is not None and terminated[used:].any() and not terminated[:used].any()
-    if actions is not None:
-        actions = actions[:used].reshape(count, stride * actions.shape[1])
-    if rewards is not None:
-        keeps_tail = ends_in_tail or not rewards[:used].any()
-        rewards = _fold_tail(rewards, used) if keeps_tail else rewards[:used]
-        rewards = rewards.reshape(count, stride).sum(axis=1)
-    if terminated is not None:
-        terminated = _fold_tail(terminated, used).reshape(count, stride).max(axis=1)
-    return Steps(actions, rewards, terminated)
+    return Steps(
+        actions=None if actions is None else actions[:used].reshape(count, stride * actions.shape[1]),
+        rewards=None if rewards is None else grouped(rewards).sum(axis=1),
+        terminated=None if terminated is None else grouped(terminated).max(axis=1),
+    )

@@ -30,7 +30,7 @@ from gambol.storage import DamagedFileError, cache_root, read_json, write_atomic
 VECTORS = ("actions", "states", "rewards", "terminated")
 
 _DIGEST_CHARACTERS = 13  # stored runs know their episodes by these digests, so their recipe must not change
-_VERSION = 3  # another version's cache is simply built again
+_VERSION = 4  # another version's cache is simply built again
 _INDEX = "index.json"
 _KEY_CHARACTERS = 20
 _GIGABYTE = 2**30

@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 
 from gambol.errors import GambolError, InputError
 from gambol.storage import DamagedFileError
 
 WHOLE_NUMBER = re.compile(r"(\d+)")
-DECIMAL_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
+_FRACTION = r"\.\d+(?!\.?\d)"  # of several dots, as in the time 12.00.59.25, only the last can be a decimal point
+_MINUS = r"(?<![^_= ])-"  # after a letter or a digit, it is a hyphen
 _LFS_POINTER_START = b"version https://git-lfs"
 _MAX_CAUSE_CHARACTERS = 300
 # These show a fault in a program or a machine, and say nothing about the file.
@@ -28,14 +30,22 @@ def natural_order(path: Path, number: re.Pattern[str] = WHOLE_NUMBER) -> list[tu
 
 
 def number_pattern(paths: Sequence[Path]) -> re.Pattern[str]:
-    """Decide whether a dot between digits is a decimal point, as in a time, or lies between two counters.
+    """Return the pattern of a number in these names, where a dot may be a decimal point and a hyphen a minus sign.
 
-    A fraction is written either to a fixed width or without trailing zeros. Names such as 3.9 and 3.10 do neither.
+    A hyphen that every name has before its number is no sign.
     """
-    fractions = [digits for path in paths for digits in re.findall(r"(?<=\d\.)\d+", path.name)]
-    has_fixed_width = len({len(digits) for digits in fractions}) <= 1
-    has_trailing_zero = any(len(digits) > 1 and digits.endswith("0") for digits in fractions)
-    return DECIMAL_NUMBER if has_fixed_width or not has_trailing_zero else WHOLE_NUMBER
+    fractions = [re.findall(rf"(?<=\d){_FRACTION}", path.name) for path in paths]
+    has_decimals = all(_are_fractions([text for text in place if text]) for place in zip_longest(*fractions))
+    negatives = sum(bool(re.search(rf"{_MINUS}\d", path.name)) for path in paths)
+    sign = f"(?:{_MINUS})?" if 0 < negatives < len(paths) else ""
+    fraction = f"(?:{_FRACTION})?" if has_decimals else ""
+    return re.compile(rf"({sign}\d+{fraction})")
+
+
+def _are_fractions(texts: Sequence[str]) -> bool:
+    """A fraction is written either to a fixed width or without trailing zeros. The counters .9 and .10 do neither."""
+    has_fixed_width = len({len(text) for text in texts}) <= 1
+    return has_fixed_width or not any(text != ".0" and text.endswith("0") for text in texts)
 
 
 def in_order(paths: Sequence[Path]) -> list[Path]:

@@ -45,6 +45,10 @@ def open_source(path: Path, options: DataOptions) -> Source:
             source.cameras[source.cameras.index(source.camera_aliases[name])] = name
     if options.action is not None:
         source.actions = find_columns("action vector", options.action, source.vector_names())
+    elif not source.actions:
+        likely = [name for name in source.vector_names() if "action" in name.lower()]
+        if likely:
+            log.warning(f"Reading no actions; --action offers {', '.join(likely)}.")
     return source
 
 
@@ -78,7 +82,8 @@ def _open_files(path: Path, limits: Limits) -> Source:
             check_file(path)
         raise InputError(
             f"found no episodes in {path}. gambol reads npz files, videos, images, zarr stores and robomimic's HDF5, "
-            "alone or in folders, and the folder of a LeRobot or Minari data set."
+            "alone or in folders, and the folder of a LeRobot or Minari data set. "
+            f"Images end in {', '.join(images.SUFFIXES)}."
         )
     strays = hidden + len(files) - len(chosen)
     if strays:

@@ -15,7 +15,7 @@ from gambol.episodes.series import DEFAULT_CAMERA, group_into_episodes
 from gambol.episodes.source import Limits, Source, StoredEpisode
 from gambol.errors import InputError
 
-SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm", ".pfm")
 
 
 class StillsEpisode(StoredEpisode):

@@ -18,6 +18,7 @@ import numpy as np
 
 from gambol.episodes import video
 from gambol.episodes.files import reading, reading_metadata, walk
+from gambol.episodes.names import ACTIONS, name_outcomes
 from gambol.episodes.pixels import colour_first
 from gambol.episodes.source import FROM, TO, Column, Convention, Limits, Source, StoredEpisode, first_of
 from gambol.episodes.tables import batches, open_parquet, to_rows
@@ -32,12 +33,7 @@ _MAX_FPS = 1e6
 _NUMBER_TYPE = re.compile(r"bool|float(16|32|64)|u?int(8|16|32|64)")
 _TEMPLATE_FIELD = re.compile(r"\{(?P<name>\w+)(?::(?P<width>0\d?)?d)?\}")
 
-_ACTION_NAMES = ("action", "actions")
-_STATE_NAMES = ("observation.state", "state", "observation.states", "states")
-_REWARD_NAMES = ("next.reward", "reward")
-_DONE_NAMES = ("next.done", "done")  # an end of either kind
-_TERMINATION_NAMES = ("next.terminated", "terminated", "is_terminal", *_DONE_NAMES)
-_TRUNCATION_NAMES = ("next.truncated", "truncated")
+_STATE_NAMES = ("observation.state", "state", "observation.states", "states", "observation/state")
 
 
 class _Segment(NamedTuple):
@@ -179,20 +175,20 @@ def open_lerobot(root: Path, limits: Limits) -> Source:
         video.warn_of_hdr([path for path in videos if path.exists() and video.is_hdr(path, limits)])
 
     names = list(dataset.columns)
-    terminations = first_of(_TERMINATION_NAMES, names)
-    return Source(
+    source = Source(
         format=f"LeRobot {version}",
         episodes=list(episodes),
         cameras=dataset.cameras,
         columns=dataset.columns,
-        actions=_whole_or_parts(_ACTION_NAMES, names),
+        actions=_whole_or_parts(ACTIONS, names),
         states=_whole_or_parts(_STATE_NAMES, names),
-        rewards=first_of(_REWARD_NAMES, names),
-        terminations=terminations,
-        truncations=first_of(_TRUNCATION_NAMES, names) if terminations in _DONE_NAMES else None,
-        convention=Convention(actions=FROM, rewards=FROM, ends=TO if terminations == "is_terminal" else FROM),
         fps=dataset.fps,
     )
+    name_outcomes(source, names, prefix="next.")
+    source.convention = Convention(
+        actions=FROM, rewards=FROM, ends=TO if source.terminations == "is_terminal" else FROM
+    )
+    return source
 
 
 def _cameras(features: Mapping[str, Any]) -> list[str]:
@@ -216,7 +212,7 @@ def _whole_or_parts(roots: Sequence[str], names: Sequence[str]) -> list[str]:
     if whole is not None:
         return [whole]
     for root in roots:
-        parts = [name for name in names if name.startswith(f"{root}.")]
+        parts = [name for name in names if name.startswith((f"{root}.", f"{root}/"))]
         if parts:
             return parts
     return []

@@ -19,12 +19,13 @@ from pathlib import Path
 import numpy as np
 
 from gambol.episodes.alignment import is_padding
-from gambol.episodes.boundaries import MARKERS, split_files
+from gambol.episodes.boundaries import split_files
 from gambol.episodes.files import reading_metadata
+from gambol.episodes.markers import MARKERS
+from gambol.episodes.names import ACTIONS, first_group, name_outcomes
 from gambol.episodes.npz_file import IMAGE, NpzFile, pickled_objects
 from gambol.episodes.pixels import colour_first, frame_axes, is_picture
 from gambol.episodes.source import (
-    ACTION,
     FROM,
     NUMBER_KINDS,
     OBSERVATION,
@@ -35,17 +36,13 @@ from gambol.episodes.source import (
     Source,
     StoredEpisode,
     first_of,
-    parts_of,
 )
-from gambol.errors import log
+from gambol.errors import InputError, log
 
 _FRAME_NAMES = (IMAGE, "images", "frames", "video", "pixels", "rgb", OBSERVATION, "observations", "obs", "arr_0")
 _STATE_NAMES = ("state", "states", OBSERVATION, "observations", "obs")
-_ACTION_NAMES = (ACTION, "actions")
-_REWARD_NAMES = ("reward", "rewards")
-_TERMINATION_NAMES = ("terminated", "terminations", "is_terminal", "terminals", "terminal")
-_DONE_NAMES = ("done", "dones")  # an end of either kind
-_TRUNCATION_NAMES = ("truncated", "truncations", "timeouts")
+_CERTAIN_NAMES = ("reward", "rewards", "terminated", "terminations", "is_terminal")
+_LEAST_PICTURE_SIDE = 16
 _DREAMER_FLAGS = ("is_first", "is_last", "is_terminal")
 _EPISODES_TO_JUDGE = 8
 
@@ -66,7 +63,7 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
         for name, header in headers.items()
         if header.shape and header.dtype.kind in NUMBER_KINDS
     }
-    actions = _first_group(_ACTION_NAMES, list(columns))
+    actions = first_group(ACTIONS, list(columns))
     cameras = _find_cameras(columns, actions)
     source = NpzSource("npz", list(files), cameras, columns, actions=actions, files=files)
 
@@ -81,26 +78,41 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
 
     pickled = [name for name, header in headers.items() if header.dtype.hasobject]
     if pickled:
-        if not source.cameras or {*_ACTION_NAMES, *_FRAME_NAMES} & set(pickled):
+        if not source.cameras or {*ACTIONS, *_FRAME_NAMES} & set(pickled):
             raise pickled_objects(paths[0], pickled)
         log.warning(f"{paths[0]}: leaving out the pickled objects under {', '.join(pickled)}.")
 
     _find_vectors(source, row_counts={name: headers[name].shape[0] for name in columns})
     per_frame = [*source.cameras, *source.states]
     if description is None and per_frame:
+        if source.cameras:
+            _refuse_one_picture(paths[0], source.cameras[0], headers[source.cameras[0]].shape)
+        _warn_of_a_batch(paths[0], source)
         if columns.keys() & MARKERS:
-            source.episodes = split_files(files, per_frame[0])
+            source.episodes = split_files(files, per_frame[0], source.actions)
         source.convention = _convention(source, per_frame[0])
     return source
 
 
-def _first_group(roots: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Return the array, or the nested parts, of the first root that the file has."""
-    for root in roots:
-        parts = parts_of(root, names)
-        if parts:
-            return parts
-    return []
+def _refuse_one_picture(path: Path, name: str, shape: tuple[int, ...]) -> None:
+    """One colour picture would otherwise pass for an episode of grey frames that are three pixels wide."""
+    if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) >= _LEAST_PICTURE_SIDE:
+        raise InputError(
+            f"{path}: {name} {shape} is one picture, and a file must hold a whole episode. "
+            "Stack the frames along a first axis, or save them as image files."
+        )
+
+
+def _warn_of_a_batch(path: Path, source: Source) -> None:
+    """Rewards and actions that share a second axis may be those of several agents, envs or episodes."""
+    if source.rewards is None or not source.actions or source.columns[source.rewards].width == 1:
+        return
+    count = source.columns[source.rewards].shape[0]
+    if source.columns[source.actions[0]].shape[:1] == (count,):
+        log.warning(
+            f"{path} has {count:,} rewards and actions in each row. Reading a row as one step, and summing its "
+            "rewards; if an axis counts envs or episodes, save each episode as a file of its own."
+        )
 
 
 def _find_cameras(columns: Mapping[str, Column], actions: Sequence[str]) -> list[str]:
@@ -117,15 +129,12 @@ def _is_named_picture(name: str, column: Column) -> bool:
 
 
 def _find_vectors(source: Source, row_counts: Mapping[str, int]) -> None:
-    """Name the state, the reward and the end. A `done` or `discount` counts only with a row for each step."""
+    """Name the state, the reward and the end. Most names count only with a row for each step."""
     vectors = [name for name in source.vector_names() if len(source.columns[name].shape) <= 2]
-    source.states = _first_group(_STATE_NAMES, vectors)
-    source.rewards = first_of(_REWARD_NAMES, vectors)
+    source.states = first_group(_STATE_NAMES, vectors)
     frames = max((row_counts[name] for name in (*source.cameras, *source.states)), default=0)
     per_step = [name for name in vectors if row_counts[name] in (frames - 1, frames)]
-    source.terminations = first_of(_TERMINATION_NAMES, vectors) or first_of(_DONE_NAMES, per_step)
-    if source.terminations in _DONE_NAMES:
-        source.truncations = first_of(_TRUNCATION_NAMES, per_step)
+    name_outcomes(source, [name for name in vectors if name in per_step or name in _CERTAIN_NAMES])
     if source.terminations is None:
         source.discounts = first_of(["discount"], per_step)
 

@@ -25,7 +25,7 @@ _DARK = 32  # floats that stay below this are hardly a picture in 0…255
 _CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
 _MIN_SIDE = 5
 _MIN_GREY_SIDE = 16
-_NOT_COLOUR = re.compile(r"depth|disparity|mask|segment|(?<![a-z])seg(?![a-z])", re.IGNORECASE)
+_NOT_COLOUR = re.compile(r"depth|disparity|mask|segment|(?<![a-z])(seg|normals?|flow)(?![a-z])", re.IGNORECASE)
 
 
 def frame_axes(shape: tuple[int, ...]) -> tuple[int, int] | None:

@@ -2,6 +2,8 @@
 
 Each group `data/demo_N` has a row for each step: `obs/KEY` before it, its `actions`, and the `rewards`, `dones` and
 `next_obs/KEY` that result. The last row of `next_obs` is the episode's last frame. A file may leave `next_obs` out.
+
+LIBERO's writer differs: it stores in `obs` what it sees after the row's action.
 """
 
 import json
@@ -14,11 +16,13 @@ import numpy as np
 
 from gambol.episodes.hdf5 import Hdf5File, open_hdf5, stream_rows
 from gambol.episodes.pixels import colour_first, is_picture
-from gambol.episodes.source import FROM, NUMBER_KINDS, Column, Convention, Limits, Source, StoredEpisode, first_of
-from gambol.errors import InputError
+from gambol.episodes.source import FROM, NUMBER_KINDS, TO, Column, Convention, Limits, Source, StoredEpisode, first_of
+from gambol.errors import InputError, log
 
 SUFFIXES = (".hdf5", ".h5")
 _CONVENTION = Convention(actions=FROM, rewards=FROM, ends=FROM)
+_LIBERO_CONVENTION = Convention(actions=TO, rewards=TO, ends=TO)
+_LIBERO_ATTRIBUTE = "macros_image_convention"
 _DEMO = re.compile(r"demo_(\d+)")
 _OBSERVED = "obs/"
 
@@ -67,12 +71,16 @@ def open_robomimic(paths: Sequence[Path], limits: Limits) -> Source:
     with open_hdf5(first_path, limits) as file:
         arrays = _find_arrays(file, first_group)
         fps = _control_frequency(file)
+        libero_images = file.node("data").attrs.get(_LIBERO_ATTRIBUTE)
     columns = {name: array.column for name, array in arrays.items()}
     observed = [name for name, array in arrays.items() if array.key.startswith(_OBSERVED)]
     cameras = colour_first({name: columns[name].shape for name in observed if is_picture(columns[name])})
     states = [name for name in observed if name not in cameras and len(columns[name].shape) <= 1]
     if not observed and "states" in columns:  # a raw file has only the simulator's states
         states = ["states"]
+    if cameras and libero_images == "opengl":
+        log.warning(f"{first_path} stores its frames upside down, as OpenGL gives them. They are read as stored.")
+    is_libero = libero_images is not None and bool(observed) and not any(array.has_next for array in arrays.values())
     return Source(
         format="robomimic",
         episodes=[RobomimicEpisode(path, group, arrays, limits) for path, group in demos],
@@ -82,7 +90,7 @@ def open_robomimic(paths: Sequence[Path], limits: Limits) -> Source:
         states=states,
         rewards=first_of(["rewards"], columns),
         terminations=first_of(["dones"], columns),
-        convention=_CONVENTION,
+        convention=_LIBERO_CONVENTION if is_libero else _CONVENTION,
         fps=fps,
     )
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
+from os.path import commonpath
 from pathlib import Path
 
 from gambol.episodes.files import in_order, number_pattern
@@ -17,6 +18,9 @@ Series = dict[str, list[Path]]  # each camera's files, in order
 _CAMERA_NUMBER = re.compile(r"(?<![a-z])(cam|camera|view|sensor)[-_ ]?(\d+)")
 _EPISODE_NUMBER = re.compile(r"(?<![a-z])(ep|episode|traj|trajectory|demo|rollout|run|seq|take|trial|clip)[-_ ]?(\d+)")
 _CAMERA_FOLDER = re.compile(r"(?<![a-z])(rgb|colou?r|depth|cam|camera|wrist|masks?)(?![a-z])", re.IGNORECASE)
+# Folders named in these words alone hold one kind of picture. Depth and its kin are no episodes beside colour.
+_PICTURE_WORD = re.compile(r"(rgb|colou?r|image|img|frame|ir|infrared|map)s?|cam(era)?\d*")
+_MAP_WORD = re.compile(r"(depth|disparity|mask|seg|segmentation|normal|flow)s?")
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -41,6 +45,7 @@ def group_into_episodes(files: Sequence[Path]) -> list[Series]:
             episodes.append({folder.name: found[folder][0][DEFAULT_CAMERA] for folder in folders})
         else:
             episodes += [episode for folder in folders for episode in found[folder]]
+    episodes = _without_maps(episodes)
     _warn_of_two_counters(episodes)
     return episodes
 
@@ -48,7 +53,35 @@ def group_into_episodes(files: Sequence[Path]) -> list[Series]:
 def _are_cameras(folder_names: Sequence[str]) -> bool:
     """Folders such as rgb and depth, or cam0 and cam1, are one episode's cameras. Folders rgb_1 and rgb_2 are not."""
     labels = {_label(name) for name in folder_names}
-    return len(labels) == len(folder_names) > 1 and all(_CAMERA_FOLDER.search(name) for name in folder_names)
+    if not len(labels) == len(folder_names) > 1:
+        return False
+    others = [name for name in folder_names if not _CAMERA_FOLDER.search(name) and not _names_a_map(name)]
+    has_map = any(_names_a_map(name) for name in folder_names)
+    return not others or (has_map and all(_names_pictures(name) for name in others))
+
+
+def _names_pictures(folder_name: str) -> bool:
+    words = _label(folder_name)
+    return bool(words) and all(_PICTURE_WORD.fullmatch(word) or _MAP_WORD.fullmatch(word) for word in words)
+
+
+def _names_a_map(folder_name: str) -> bool:
+    """Whether a name such as depth_images or masks says that the folder holds no colour."""
+    return _names_pictures(folder_name) and any(_MAP_WORD.fullmatch(word) for word in _label(folder_name))
+
+
+def _without_maps(episodes: list[Series]) -> list[Series]:
+    """Leave out the folders of depth maps and masks that are no episode's camera, unless there is nothing else."""
+    if not episodes:
+        return episodes
+    folders = [Path(commonpath([paths[0].parent for paths in episode.values()])) for episode in episodes]
+    root = commonpath(folders)
+    maps = [folder for folder in folders if any(_names_a_map(name) for name in folder.relative_to(root).parts)]
+    if not maps or len(maps) == len(episodes):
+        return episodes
+    log.warning(f"Skipped {len(maps):,} of the folders for holding depth or masks. To read {maps[0]}, name it.")
+    skipped = set(maps)
+    return [episode for episode, folder in zip(episodes, folders, strict=True) if folder not in skipped]
 
 
 def _without_strays(paths: list[Path]) -> list[Path]:
@@ -78,27 +111,42 @@ def _split_cameras(paths: list[Path]) -> Series:
     has_twin_names = len({path.stem for path in paths}) < len(paths)  # such as 1.jpg in colour and 1.png of depth
     for path in paths:
         groups[_label(path.name if has_twin_names else path.stem)].append(path)
-    if len(groups) == 1 or _is_one_sequence(paths, len(groups)):
-        return {DEFAULT_CAMERA: in_order(paths)}
+    sequence = in_order(paths) if len(groups) == 1 else _as_one_sequence(paths, list(groups.values()))
+    if sequence is not None:
+        return {DEFAULT_CAMERA: sequence}
     shared_words = set.intersection(*(set(label) for label in groups))
     names = ["_".join(word for word in label if word not in shared_words) or DEFAULT_CAMERA for label in groups]
     if len(set(names)) < len(names):
         names = ["_".join(label) for label in groups]
-    return {name: in_order(group) for name, group in zip(names, groups.values(), strict=True)}
+    cameras = sorted(zip(names, groups.values(), strict=True), key=lambda camera: len(camera[1]) == 1)
+    return {name: in_order(group) for name, group in cameras}  # a lone picture is not the default
 
 
-def _is_one_sequence(paths: Sequence[Path], label_count: int) -> bool:
-    """Whether the words in the names only describe each frame, as in 0_reach, 1_reach, 2_grasp."""
-    counters = [_counters(path.stem.lower()) for path in paths]
-    if not all(counters):
-        return True
-    firsts = sorted(int(numbers[0]) for numbers in counters)
-    gaps = {later - earlier for earlier, later in pairwise(firsts)}
-    if 0 in gaps:
-        pattern = number_pattern(paths)
-        numbers = [tuple(Decimal(text) for text in pattern.findall(_frame_part(path.stem))) for path in paths]
-        return len(set(numbers)) == len(paths) and 2 * label_count > len(paths)
-    return len(gaps) == 1 or 2 * label_count > len(paths)
+def _as_one_sequence(paths: Sequence[Path], groups: Sequence[Sequence[Path]]) -> list[Path] | None:
+    """Put the files in order if the words in their names only describe each frame, as in 0_reach, 1_reach, 2_grasp.
+
+    Return None if the `groups`, each of names with the same words, are cameras. Those share numbers, or take turns.
+    """
+    if not all(_counters(path.stem) for path in paths):
+        return in_order(paths)
+    pattern = number_pattern(paths)
+    numbers = {path: tuple(Decimal(text) for text in pattern.findall(_frame_part(path.stem))) for path in paths}
+    if len(set(numbers.values())) < len(paths):
+        return None
+    by_number = sorted(paths, key=lambda path: numbers[path])
+    gaps = {numbers[later][0] - numbers[earlier][0] for earlier, later in pairwise(by_number)}
+    is_even = len(gaps) == 1 and 0 not in gaps
+    if 2 * len(groups) > len(paths):
+        return by_number if is_even else in_order(paths)
+
+    group_of = {path: number for number, group in enumerate(groups) for path in group}
+    turns = [group_of[path] for path in by_number]
+    if turns[len(groups) :] == turns[: -len(groups)]:
+        return None
+    changes = sum(earlier != later for earlier, later in pairwise(turns))
+    begin_alike = len({_DIGIT.split(path.stem)[0] for path in paths}) == 1
+    are_phases = begin_alike and changes == len(groups) - 1
+    return by_number if is_even or are_phases else None
 
 
 def _label(name: str) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ _DEMUXERS = (
 )
 _STILL_IMAGE_BRANDS = ("avif", "heic", "heix", "mif1", "crx ")  # photos in MP4's container
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as ITU-T H.273 numbers them
+_WIDE_BITS = 16
 _DEFAULT_FPS = 30.0
 _STEADY_RATIO = 1.6  # in a steady video, the most that the longest interval between frames may be of the shortest
 _ROUNDING_SECONDS = 0.0011  # Matroska and FLV round times to milliseconds
@@ -109,7 +110,7 @@ class VideoEpisode(StoredEpisode):
 
 
 def read_segment(path: Path, limits: Limits, start: float, count: int, fps: float) -> Iterator[np.ndarray]:
-    """Yield `count` frames from `start` seconds on, as uint8 (H, W, 3).
+    """Yield `count` frames from `start` seconds on.
 
     Times are rounded to frame numbers, because those late in a long file are inexact.
     """
@@ -219,17 +220,26 @@ def _time_of(frame: Any, path: Path) -> float:
 
 
 def _to_pixels(frame: Any, path: Path, limits: Limits) -> np.ndarray:
-    """Convert a decoded frame to uint8 (H, W, 3), as a player would show it."""
+    """Convert a decoded frame to an array, turned as a player would show it."""
     limits.check_frame(path, frame.height, frame.width)
     if frame.is_corrupt:
         raise _damaged(path, f"the frame at {frame.time} s cannot be decoded whole")
     # Without full chroma and accurate rounding, swscale darkens a picture by a level or two.
     flags = _import_av().video.reformatter.Interpolation
-    pixels = frame.to_ndarray(format="rgb24", interpolation=flags.BILINEAR | flags.FULL_CHR_H_INT | flags.ACCURATE_RND)
+    interpolation = flags.BILINEAR | flags.FULL_CHR_H_INT | flags.ACCURATE_RND
+    pixels = frame.to_ndarray(format=_array_format(frame.format), interpolation=interpolation)
     display_matrix = frame.side_data.get("DISPLAYMATRIX")
     if display_matrix is None:
         return np.asarray(pixels)
     return _orient(pixels, np.frombuffer(display_matrix, np.int32).reshape(3, 3))
+
+
+def _array_format(stored: Any) -> str:
+    """Grey and RGB of 16 bits stay so, since a depth camera or a 12-bit sensor fills only a part of their range."""
+    if stored.name.startswith("gray16"):
+        return "gray16le"
+    is_wide_colour = stored.is_rgb and not stored.is_bayer and stored.components[0].bits == _WIDE_BITS
+    return "rgb48le" if is_wide_colour else "rgb24"
 
 
 def _orient(pixels: np.ndarray, display_matrix: np.ndarray) -> np.ndarray:

@@ -11,19 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gambol.episodes.boundaries import check_episode_ends
+from gambol.episodes.markers import check_episode_ends
+from gambol.episodes.names import ACTIONS, first_group, name_outcomes
 from gambol.episodes.pixels import colour_first, frame_axes, is_picture
-from gambol.episodes.source import FROM, Convention, Limits, Source, StoredEpisode, first_of
+from gambol.episodes.source import FROM, Convention, Limits, Source, StoredEpisode
 from gambol.episodes.zarr_store import Store, ZarrArray
 from gambol.errors import InputError, log
 
 _CONVENTION = Convention(actions=FROM, rewards=FROM, ends=FROM)
 _EPISODE_ENDS = "meta/episode_ends"
-_ACTION_NAMES = ("action", "actions")
-_STATE_NAMES = ("state", "obs", "agent_pos")
+_STATE_NAMES = ("state", "obs", "agent_pos", "states", "observation", "observations")
 _ROBOT_STATE = re.compile(r"robot\d*_(eef_pos|eef_pose|eef_rot_axis_angle|gripper_width)")
-_REWARD_NAMES = ("reward", "rewards")
-_TERMINATION_NAMES = ("terminated", "terminal", "done", "dones")
 
 
 class ZarrEpisode(StoredEpisode):
@@ -72,23 +70,21 @@ def open_zarr(paths: Sequence[Path], limits: Limits) -> Source:
     stores = [_open_store(path, limits) for path in paths]
     first_arrays, _ = stores[0]
     columns = {name: array.column for name, array in first_arrays.items() if array.column is not None}
-    actions = [name for name in _ACTION_NAMES if name in columns][:1]
+    actions = first_group(ACTIONS, list(columns))
     pictures = {name: column.shape for name, column in columns.items() if is_picture(column) and name not in actions}
     vectors = [name for name in columns if name not in pictures and len(columns[name].shape) <= 2]
-    state = first_of(_STATE_NAMES, vectors)
     source = Source(
         format="zarr",
         episodes=[episode for _, episodes in stores for episode in episodes],
         cameras=colour_first(pictures),
         columns=columns,
         actions=actions,
-        states=[name for name in vectors if _ROBOT_STATE.fullmatch(name)] if state is None else [state],
-        rewards=first_of(_REWARD_NAMES, vectors),
-        terminations=first_of(_TERMINATION_NAMES, vectors),
+        states=first_group(_STATE_NAMES, vectors) or [name for name in vectors if _ROBOT_STATE.fullmatch(name)],
         convention=_CONVENTION,
     )
+    name_outcomes(source, vectors)
     for arrays, _ in stores:
-        for name in arrays.keys() & {source.rewards, source.terminations}:
+        for name in arrays.keys() & source.outcomes():
             arrays[name].expects_every_chunk = False
     return source
 
@@ -100,11 +96,11 @@ def _open_store(path: Path, limits: Limits) -> tuple[dict[str, ZarrArray], list[
         raise InputError(
             f"{path} has no array {_EPISODE_ENDS}, so it is not a zarr store as Diffusion Policy and UMI write them"
         )
-    found = [ZarrArray(store, key, limits) for key in store.arrays_in(f"{root}data")]
+    found = [ZarrArray(store, key, limits, group=f"{root}data") for key in store.arrays_in(f"{root}data")]
     arrays = {array.name: array for array in found if array.column is not None}
     others = [array for array in found if array.name not in arrays]
     for array in others:
-        if array.name in _ACTION_NAMES or frame_axes(array.shape[1:]) is not None:
+        if array.name in ACTIONS or frame_axes(array.shape[1:]) is not None:
             raise _no_numbers(array)
     if others:
         log.warning(f"{path}: leaving out {', '.join(array.name for array in others)}, for holding no rows of numbers.")
@@ -121,7 +117,7 @@ def _open_store(path: Path, limits: Limits) -> tuple[dict[str, ZarrArray], list[
 
 def _read_episode_ends(store: Store, root: str, limits: Limits) -> np.ndarray:
     keys = [key for key in store.arrays_in(f"{root}meta") if key.startswith(f"{root}{_EPISODE_ENDS}/")]
-    array = ZarrArray(store, keys[0], limits)
+    array = ZarrArray(store, keys[0], limits, group=f"{root}meta")
     if array.column is None:
         raise _no_numbers(array)
     array.check(array.shape[0])

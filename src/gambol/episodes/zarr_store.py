@@ -21,6 +21,7 @@ from gambol.errors import InputError, import_extra, log
 from gambol.storage import MAX_JSON_BYTES, read_json
 
 ARRAY_FILES = {".zarray": 2, "zarr.json": 3}  # the metadata's name, by zarr's format version
+_GROUP_FILE = ".zgroup"  # in format 2; in format 3 a group has a zarr.json too
 _BLOCK_BYTES = 2**23
 _MAX_BLOCK_BYTES = 2**26
 
@@ -55,13 +56,19 @@ class Store:
         return None
 
     def arrays_in(self, group: str) -> list[str]:
-        """Return the keys of the metadata files that lie directly in a group's members."""
+        """Return the keys of the metadata files of the arrays in a group, and in its subgroups."""
+        files = (*ARRAY_FILES, _GROUP_FILE)
         if self._zipped is None:
-            keys = [f"{group}/{path.parent.name}/{file}" for file in ARRAY_FILES for path in self._glob(group, file)]
+            keys = [f"{group}/{path.parent.name}/{file}" for file in files for path in self._glob(group, file)]
         else:
             depth = group.count("/") + 2
             keys = [key for key in self._zipped if key.startswith(f"{group}/") and key.count("/") == depth]
-        return sorted(key for key in keys if key.rpartition("/")[2] in ARRAY_FILES)
+        arrays = []
+        for key in sorted(keys):
+            member, _, file = key.rpartition("/")
+            if file in files:
+                arrays += self.arrays_in(member) if self._is_group(key) else [key]
+        return arrays
 
     def read_json(self, key: str) -> Any:
         if self._zipped is None:
@@ -93,6 +100,10 @@ class Store:
             return storage.LocalStore(self.path, read_only=True)
         return storage.ZipStore(self.path, mode="r")
 
+    def _is_group(self, key: str) -> bool:
+        with reading_metadata(self.path / key, is_file=False):
+            return key.endswith(_GROUP_FILE) or self.read_json(key).get("node_type") == "group"
+
     def _glob(self, group: str, file: str) -> Iterator[Path]:
         return (self.path / group).glob(f"[!.]*/{file}")
 
@@ -100,12 +111,12 @@ class Store:
 class ZarrArray:
     """One array, whose first axis is time. zarr opens it only when it is read, after its codecs have been checked."""
 
-    def __init__(self, store: Store, metadata_key: str, limits: Limits) -> None:
+    def __init__(self, store: Store, metadata_key: str, limits: Limits, *, group: str) -> None:
         self._store = store
         self._limits = limits
         self._key, _, metadata_file = metadata_key.rpartition("/")
         self._version = ARRAY_FILES[metadata_file]
-        self.name = self._key.rpartition("/")[2]
+        self.name = self._key.removeprefix(f"{group}/")
         self.path = store.path / self._key
         self.expects_every_chunk = True  # False where chunks of zeros, which zarr need not write, are usual
         with reading_metadata(self.path, is_file=False):
