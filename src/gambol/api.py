@@ -27,7 +27,6 @@ from gambol.jobs.world import evaluate as world_evaluate_job
 from gambol.jobs.world import resume as world_resume_job
 from gambol.jobs.world import train as world_train_job
 from gambol.jobs.world import tune as world_tune_job
-from gambol.jobs.world.run import Launch
 from gambol.policy.agent import Agent, rebuild_agent
 from gambol.policy.agent import load as load_agent
 from gambol.runs.checkpoint import AGENT
@@ -35,6 +34,7 @@ from gambol.runs.folder import RunFolder
 from gambol.runs.loop import Callback
 from gambol.runs.saved import find_checkpoint
 from gambol.training.setup import Custom
+from gambol.training.world_run import WorldLaunch
 from gambol.world.model import WorldModel, describe_source, load_model, rebuild_model
 
 __all__ = [
@@ -267,13 +267,13 @@ def _gather_world_options(groups: tuple[Any, ...], options: dict[str, Any], conf
     return gather(groups, parse_settings(_without_none(options).items(), table=table_of(*groups)), config)
 
 
-def _new_launch(out: str | None, callback: Any, *, quiet: bool) -> Launch:
+def _new_launch(out: str | None, callback: Any, *, quiet: bool) -> WorldLaunch:
     """How a new run of a world model starts. Under torchrun, only the main rank has a folder."""
     folder = None
     if out is not None and find_process_group().is_main:
         folder = _output_folder(out)
         folder.check_unused()
-    return Launch(folder=folder, callbacks=_callbacks(callback), quiet=quiet)
+    return WorldLaunch(folder=folder, callbacks=_callbacks(callback), quiet=quiet)
 
 
 def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:

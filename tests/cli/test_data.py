@@ -58,7 +58,7 @@ def test_score_equals_the_reward_however_the_video_is_cut_into_windows(run, monk
         "psnr": (-10 * (candidates - true)[:, 3:].square().mean(dim=(2, 3, 4)).log10()).mean(dim=1),
     }
     for window in (2**21, 3 * 64 * 64 * 4, 1):
-        monkeypatch.setattr("gambol.jobs.score._WINDOW_PIXELS", window)
+        monkeypatch.setattr("gambol.motion.scoring._WINDOW_PIXELS", window)
         scores = run("score", "truth.npz", "poor.npz", "good", "--context", 3, "--beta", 2, "--json")[1]["scores"]
         for name, column in expected.items():
             assert [found[name] for found in scores] == pytest.approx(column.tolist(), rel=1e-5)

@@ -14,6 +14,7 @@ from gambol.episodes import open_episodes
 from gambol.errors import InputError
 from gambol.jobs import objects as job
 from gambol.objects import ObjectCache
+from gambol.objects.reservoir import merge_reservoir
 
 MINE = ("objects", "mine", "a.npz", "--json", "--out")
 OLD = cache_of(range(10))
@@ -27,7 +28,7 @@ def _a_short_scene(_work_in_a_scratch_folder):
 
 def mine_in_two_threads(monkeypatch, **options):
     """Both finish mining before either saves. Gives each one's result or error."""
-    both_have_mined, report, results = threading.Barrier(2, timeout=60), job._report_tally, []
+    both_have_mined, report, results = threading.Barrier(2, timeout=60), job.report_tally, []
 
     def wait_and_report(*arguments):
         both_have_mined.wait()
@@ -40,7 +41,7 @@ def mine_in_two_threads(monkeypatch, **options):
         except InputError as error:
             results.append(error)
 
-    monkeypatch.setattr(job, "_report_tally", wait_and_report)
+    monkeypatch.setattr(job, "report_tally", wait_and_report)
     threads = [threading.Thread(target=work) for _ in range(2)]
     for thread in threads:
         thread.start()
@@ -69,7 +70,7 @@ def test_past_the_capacity_old_and_new_objects_are_equally_likely_to_stay():
         cache.add_sprites(OLD.sprites)
         mined = ObjectCache(10, seed=seed + turns)
         mined.add_sprites(NEW.sprites)
-        job._merge(cache, mined, found=20, generator=generator)
+        merge_reservoir(cache, mined, found=20, generator=generator)
         assert len(cache) == 10
         counts[[round(sprite.motion[0]) - 1 for sprite in cache.sprites]] += 1
     np.testing.assert_allclose(counts / turns, 1 / 3, atol=0.1)

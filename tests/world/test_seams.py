@@ -100,7 +100,7 @@ class Fit(Stage):
     name = "fit"
 
     def __init__(self, layer, target):
-        super().__init__(layer, learning_rate=0.1, group=SINGLE_PROCESS)
+        super().__init__(layer, learning_rate=0.1, process_group=SINGLE_PROCESS)
         self._loss = lambda: (layer(torch.ones(1)) - target).square().sum()
 
     def update(self, random, progress):
@@ -122,7 +122,7 @@ def test_stages_of_another_model_need_no_loop_of_their_own():
         header=header,
         options=JobOptions(steps=160),
         validation_clips=1,
-        group=SINGLE_PROCESS,
+        process_group=SINGLE_PROCESS,
     )
     with Run(folder, header, Schedule(log_steps=20)).opened() as run:
         training.learn(run, lambda *_: None)

@@ -11,6 +11,7 @@ from gambol.errors import InputError
 
 
 def report(arguments: Namespace) -> Outcome:
+    """`gambol report`: compare runs in tables and on one page."""
     names = (arguments.target, *arguments.more)
     options = ReportOptions(
         paths=tuple(Path(parse_value(values.path, name, "a run's folder")) for name in names),
@@ -26,6 +27,7 @@ def report(arguments: Namespace) -> Outcome:
 
 
 def export(arguments: Namespace) -> Outcome:
+    """`gambol export`: write a policy as an ONNX graph, and list its inputs and outputs."""
     if arguments.onnx is None:
         raise InputError("name the file to write with --onnx FILE")
     file = parse_value(values.output_path, arguments.onnx, "--onnx")

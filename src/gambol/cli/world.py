@@ -26,10 +26,11 @@ if TYPE_CHECKING:
 
 
 def train(arguments: Namespace) -> Outcome:
+    """`gambol world train`: train a model on episodes, from scratch or from `--init`."""
     given = gather(TRAIN_GROUPS, given_flags(arguments), arguments.config)
     with importing():
         from gambol.jobs.world import train as job
-        from gambol.jobs.world.run import Launch
+        from gambol.training.world_run import WorldLaunch
         from gambol.world.model import describe_source, load_model
 
     with _new_folder(given.get("out"), arguments.target, suffix="world") as folder:
@@ -37,26 +38,28 @@ def train(arguments: Namespace) -> Outcome:
         config = resolve_training(
             parse_path(arguments.target), given, None if source is None else describe_source(source)
         )
-        model = job.train(config, source, Launch(folder=folder, quiet=arguments.quiet))
+        model = job.train(config, source, WorldLaunch(folder=folder, quiet=arguments.quiet))
     return _run_outcome(model.results, folder)
 
 
 def tune(arguments: Namespace) -> Outcome:
+    """`gambol world tune`: tune a copy of a model with GRPO."""
     given = gather(TUNE_GROUPS, given_flags(arguments), arguments.config)
     with importing():
         from gambol.jobs.world import tune as job
-        from gambol.jobs.world.run import Launch
+        from gambol.training.world_run import WorldLaunch
         from gambol.world.model import describe_source, load_model
 
     with _new_folder(given.get("out"), arguments.target, suffix="tuned") as folder:
         source = load_model(arguments.target)
         init = parse_value(values.lasting_place, arguments.target, "RUN")
         config = resolve_tuning(_data(arguments), given, describe_source(source), init=init)
-        model = job.tune(config, source, Launch(folder=folder, quiet=arguments.quiet))
+        model = job.tune(config, source, WorldLaunch(folder=folder, quiet=arguments.quiet))
     return _run_outcome(model.results, folder)
 
 
 def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
+    """`gambol resume`, for a folder that holds a world model's run."""
     flags = given_flags(arguments)
     foreign = [setting.origin for name, setting in flags.items() if name not in CHANGEABLE]
     if arguments.env is not None:
@@ -72,6 +75,7 @@ def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
 
 
 def evaluate(arguments: Namespace) -> Outcome:
+    """`gambol world eval`: measure a model on clips that it has not learnt from."""
     given = gather(EVAL_GROUPS, given_flags(arguments))
     with importing():
         from gambol.jobs.world import evaluate as job
@@ -85,6 +89,7 @@ def evaluate(arguments: Namespace) -> Outcome:
 
 
 def plan(arguments: Namespace) -> Outcome:
+    """`gambol world plan`: steer a real env towards a goal image."""
     config = resolve_planning(gather(PLAN_GROUPS, given_flags(arguments)))
     if (arguments.env is None) == (arguments.other_env is None):
         raise InputError("name one env to act in: gambol world plan RUN ENV --goal IMAGE")

@@ -81,6 +81,7 @@ class _SSIM(Distance):
     min_side = _SSIM_WINDOW
 
     def encode(self, images: Tensor) -> Features:
+        """Return the images, and their local means and variances."""
         images = images / 2  # centred, so that the variances lose fewer digits
         mean = self._blur(images)
         variance = self._blur(images.square()) - mean.square()
@@ -124,6 +125,7 @@ class _Deep(Distance):
         self._linear = [linear[key] for key in sorted(linear)]  # w, for each layer
 
     def encode(self, images: Tensor) -> Features:
+        """Return each layer's features, scaled to a length of 1 at each place."""
         if next(iter(self._weights.values())).device != images.device:
             self._weights = {name: tensor.to(images.device) for name, tensor in self._weights.items()}
             self._linear = [tensor.to(images.device) for tensor in self._linear]

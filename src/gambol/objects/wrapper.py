@@ -35,6 +35,7 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
         self._last_image: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the env, and launch new objects across each camera."""
         state_before = self.np_random.bit_generator.state
         observation, info = self.env.reset(seed=seed, options=options)
         state = self.np_random.bit_generator.state
@@ -53,6 +54,7 @@ class PasteObjects(gymnasium.Wrapper, RecordConstructorArgs):
         return self._paste(observation), reward, terminated, truncated, info
 
     def render(self) -> Any:
+        """In "rgb_array" mode, return the first camera's newest frame with its objects."""
         if self.render_mode != "rgb_array" or self._last_image is None:
             return self.env.render()
         camera = self._cameras[0]

@@ -33,7 +33,7 @@ _CURVES = {
 TAGS = frozenset(_CURVES.values())
 
 
-class Run(NamedTuple):
+class ComparedRun(NamedTuple):
     """What a comparison shows of one run."""
 
     name: str
@@ -57,7 +57,7 @@ class Group:
     """Runs that differ only in their seed, and the options that set them apart from the other groups."""
 
     differences: dict[str, Any]
-    runs: list[Run]
+    runs: list[ComparedRun]
 
     @property
     def label(self) -> str:
@@ -109,6 +109,7 @@ class Section(NamedTuple):
         return rows
 
     def charts(self) -> list[plots.Chart]:
+        """Draw each curve that any run has logged, with a band for each group."""
         unit = "env steps" if self.kind == AGENT else "updates"
         bands = {title: [group.band(tag) for group in self.groups] for title, tag in _CURVES.items()}
         return [plots.bands(title, lines, unit) for title, lines in bands.items() if any(lines)]
@@ -127,15 +128,15 @@ class Section(NamedTuple):
         ]
 
 
-def group_runs(runs: Sequence[Run]) -> list[Section]:
+def group_runs(runs: Sequence[ComparedRun]) -> list[Section]:
     """Sort runs into sections by their task, and into groups by their options."""
-    by_task: dict[tuple[str, str], list[Run]] = {}
+    by_task: dict[tuple[str, str], list[ComparedRun]] = {}
     for run in runs:
         by_task.setdefault((run.header.kind, run.header.subject), []).append(run)
     return [Section(kind, subject, _groups(members)) for (kind, subject), members in by_task.items()]
 
 
-def _groups(runs: list[Run]) -> list[Group]:
+def _groups(runs: list[ComparedRun]) -> list[Group]:
     keys = [key for key in dict.fromkeys(key for run in runs for key in run.header.options) if key not in _INCIDENTAL]
     options = [_options_in_effect(run.header, keys) for run in runs]
     differing = [key for key in keys if _differ([each[key] for each in options if key in each])]

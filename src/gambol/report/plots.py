@@ -35,6 +35,8 @@ _FROM_ZERO = ("Jitter", "Success rate", "Standard deviation")
 
 
 class Chart(NamedTuple):
+    """A drawn chart, ready for a page."""
+
     title: str
     image: str  # a data URI
 

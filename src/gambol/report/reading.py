@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gambol.episodes.files import natural_order
 from gambol.errors import InputError, log
-from gambol.report.comparison import TAGS, Run
+from gambol.report.comparison import TAGS, ComparedRun
 from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import read_metrics
 from gambol.runs.sweep import listed_runs, report_skipped
@@ -40,7 +40,7 @@ def _runs_in(path: Path, *, depth: int) -> Iterator[Path]:
             yield from _runs_in(inner, depth=depth - 1)
 
 
-def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
+def read_runs(folders: Sequence[RunFolder]) -> list[ComparedRun]:
     """Read the runs. Among several, one that is damaged is skipped with a notice."""
     runs = []
     for folder in folders:
@@ -55,7 +55,7 @@ def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
     return runs
 
 
-def _read_run(folder: RunFolder) -> Run:
+def _read_run(folder: RunFolder) -> ComparedRun:
     header = folder.read_config()
     try:
         results = folder.read_results()
@@ -67,4 +67,4 @@ def _read_run(folder: RunFolder) -> Run:
     finished_at = results.get("steps", 0)
     if not isinstance(finished_at, int) or finished_at < last_step:
         results = {}  # it was resumed since
-    return Run(str(folder.path), header, results, {tag: curve for tag, curve in series.items() if tag in TAGS})
+    return ComparedRun(str(folder.path), header, results, {tag: curve for tag, curve in series.items() if tag in TAGS})

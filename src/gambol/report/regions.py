@@ -1,13 +1,14 @@
 """Frames side by side, with their moving regions drawn in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from gambol.errors import printable
-from gambol.motion.regions import Crop
+from gambol.motion.regions import Crop, motion_regions
+from gambol.motion.scoring import ScoredWindow
 
 _MASK_COLOUR = np.array([255, 140, 0])
 _MASK_OPACITY = 0.25
@@ -21,8 +22,15 @@ _GAP = 4
 _LABEL_HEIGHT = 18
 
 
+def draw_window(window: ScoredWindow, labels: Sequence[str]) -> Iterator[np.ndarray]:
+    """Yield a picture for each scored step, with the regions in which the truth moves."""
+    regions = motion_regions(window.truth, window.previous)
+    for frames, mask, crop, fallback in zip(window.steps, *regions, strict=True):
+        yield draw_regions(frames, labels, mask[0].cpu().numpy(), crop, fallback=bool(fallback))
+
+
 def draw_regions(
-    frames: Sequence[np.ndarray], labels: Sequence[str], mask: np.ndarray, crop: Crop, fallback: bool
+    frames: Sequence[np.ndarray], labels: Sequence[str], mask: np.ndarray, crop: Crop, *, fallback: bool
 ) -> np.ndarray:
     """Draw frames (H, W, 3) in a grid, each with the crop and the outline of the mask (H, W).
 

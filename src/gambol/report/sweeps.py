@@ -23,6 +23,7 @@ class SweepDisplay:
             print_status(f"sweep    {runs} {'run' if runs == 1 else 'runs'} in {path}, {jobs} at a time")
 
     def show_result(self, name: str, result: Mapping[str, Any]) -> None:
+        """Print the closing figures of a run that has ended, or its error."""
         self._ended += 1
         if self._quiet:
             return

@@ -37,8 +37,8 @@ def world_headline(
         "sees": "; ".join(inputs),
         "clips": f"{train:,} to learn from, {validation:,} to validate on, {test:,} held out",
     }
-    if training.group.size > 1:
-        lines["ranks"] = f"{training.group.size}, each with a batch of its own"
+    if training.process_group.size > 1:
+        lines["ranks"] = f"{training.process_group.size}, each with a batch of its own"
     if folder is not None:
         lines["run"] = str(folder.path)
     return lines

@@ -150,6 +150,7 @@ def _with_bounds(space: Space, low: np.ndarray, high: np.ndarray) -> Space:
     first = 0
 
     def rebound(leaf: Any) -> Space:
+        """Give a leaf the next bounds of the row. The leaves must come in their order."""
         nonlocal first
         part = slice(first, first + math.prod(leaf.shape))
         first = part.stop

@@ -1,5 +1,6 @@
 """The causal transformer: from the context's digits and the actions to the logits of each next frame's digits.
 
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
 Shapes use B clips, T steps, C cameras, R rows and K columns of cells, D digits of a cell and L levels of a digit.
 """
 

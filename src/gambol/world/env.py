@@ -35,6 +35,7 @@ class WorldEnv(Env):
         self._imagination: Imagination | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start from a recorded context, or from the one in `options["context"]`."""
         super().reset(seed=seed)
         network = self._task.network
         context = self._task.draw_start(self.np_random)
@@ -49,6 +50,7 @@ class WorldEnv(Env):
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Imagine the next frame and state. The task gives the reward, and says whether the episode ends."""
         if self._imagination is None:
             raise ResetNeeded("call reset before step")
         task = self._task

@@ -57,6 +57,7 @@ class WorldEnvs:
         return self._stacked_observations()
 
     def step(self, actions: np.ndarray) -> EnvStep:
+        """Imagine one step of every env, and restart those whose episodes end."""
         task = self._task
         native_actions = self.action_layout.to_list(actions)
         futures = self._imagine(np.stack([flatten_action(task.action_space, action) for action in native_actions]))
@@ -84,6 +85,7 @@ class WorldEnvs:
         )
 
     def state_dict(self) -> Tree:
+        """Return all that is needed to go on in the middle of the imagined episodes."""
         return {
             "cohorts": [[rows, to_plain(imagination.state_dict())] for rows, imagination in self._cohorts],
             "randoms": [random.bit_generator.state for random in self._randoms],

@@ -23,7 +23,12 @@ from gambol.world.sampling import GREEDY, Sampler
 from gambol.world.search import CRITERIA, best_rows, score_futures, search
 from gambol.world.splits import spread_evenly
 
-_SAMPLED_ROWS = ("model", "cool", "sampled")  # greedy, at a low temperature, and at 1
+# The keys of the rows in which the model predicts.
+GREEDY_ROW = "model"
+LOW_TEMPERATURE_ROW = "cool"  # sampled at `--temperature`, which is below 1 by default
+UNIT_TEMPERATURE_ROW = "sampled"  # sampled from the model's own distribution
+_SAMPLED_ROWS = (GREEDY_ROW, LOW_TEMPERATURE_ROW, UNIT_TEMPERATURE_ROW)
+# The same three, with the actions of another clip.
 _SHUFFLED_ROWS = ("shuffled_actions", "shuffled_cool", "shuffled_sampled")
 _CANDIDATES_PER_BEAM = 4
 _EXAMPLES = 6
@@ -131,7 +136,7 @@ class WorldEvaluator:
         """The predictor of the last context frame, and of the true frames after passing through the tokenizer."""
         tokenizer = self._network.tokenizer
         frames = self._network.frames_of(batch, slice(CONTEXT - 1, None))
-        digits = tokenizer.encode(frames)
+        digits = tokenizer.encode(frames)  # the quantised channels of the FSQ tokens
         rebuilt = tokenizer.decode(digits[:, 1:], tokenizer.context(frames[:, :1], digits[:, :1])).clamp_(0, 1)
         return {"repeat_last": frames[:, :1].expand_as(rebuilt), "tokenizer": rebuilt}
 

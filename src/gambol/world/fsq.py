@@ -1,4 +1,9 @@
-"""Finite scalar quantisation (Mentzer et al. 2023). A token is five digits, each a whole number around 0."""
+"""Finite scalar quantisation (FSQ, Mentzer et al. 2023).
+
+FSQ rounds each channel of a latent vector to one of a few levels, which are whole numbers around 0. A token has five
+such quantised channels. They are called its digits, because together they spell its code, which is its index in the
+codebook, as a number in the mixed radix `LEVELS`.
+"""
 
 import math
 

@@ -1,4 +1,7 @@
-"""Rolling the model forward, step by step. Nothing here is given a future frame."""
+"""Rolling the model forward, step by step. Nothing here is given a future frame.
+
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 from typing import NamedTuple, Self
 
@@ -100,6 +103,7 @@ class Imagination:
         }
 
     def load_state_dict(self, state: Tree) -> None:
+        """Restore what `state_dict` gave, with the keys and values of each attention layer."""
         self.present = Present(*state["present"])
         layers = [layer for layer in self._network.dynamics.layers if isinstance(layer, Attention)]
         self._prefix = Prefix(state["context"], cache={}, steps=state["steps"])

@@ -66,6 +66,7 @@ class Attention(nn.Module):
         self.out = Linear(width, width, gain=0)
 
     def forward(self, steps: Tensor, cache: KeyValueCache | None = None) -> Tensor:
+        """Attend over (B, steps, ..., width) features. It adds their keys and values to the `cache`."""
         count = steps.shape[1]
         normed = self.norm(steps)
         queries = self.query(normed).flatten(1, -2).unflatten(-1, (self._heads, -1)).transpose(1, 2)

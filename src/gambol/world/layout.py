@@ -94,6 +94,7 @@ class Layout:
 
     @classmethod
     def from_state(cls, state: Tree) -> Self:
+        """Rebuild the layout that `state_dict` described."""
         rebuilt: Tree = {
             "size": tuple(state["size"]),
             "actions": ActionFeatures.from_state(state["actions"]),

@@ -108,7 +108,7 @@ class WorldModel:
             steps: For a model without actions, how many frames to predict; its horizon if unset.
             state: For a model with a state, that of each context frame.
             temperature: 0 is greedy, and 1 samples from the model as it is.
-            top_k: Sample each digit from this many of its likeliest levels.
+            top_k: Sample each digit (a quantised channel of an FSQ token) from this many of its likeliest levels.
         """
         sampler = _make_sampler(temperature, top_k, seed)
         predictor = partial(imagine, self.network, sampler=sampler, with_outcomes=True)

@@ -36,6 +36,7 @@ class GoalImagePlanner:
     def plan(
         self, recent: Observations, *, steps: int, last_action: np.ndarray | None, warm_start: np.ndarray, seed: int
     ) -> np.ndarray:
+        """Return a row of actions for each of the next `steps`, as the action space can take them."""
         network = self._network
         context = Context(
             frames=frames_to_tensor(recent[FRAMES][None], network.device),
@@ -78,6 +79,7 @@ class PlannerActor:
         return PlannerState()
 
     def act(self, observations: Observations, state: PlannerState) -> tuple[np.ndarray, PlannerState]:
+        """Take the plan's next action, after planning again if that is due or the plan has run out."""
         earlier = state.recent or (observations,) * CONTEXT  # an episode starts as a scene at rest
         recent = (*earlier[1:], observations)
         plan = state.remaining

@@ -45,7 +45,7 @@ class VideoNetwork(nn.Module):
         self.dynamics = Dynamics(options, self.grid, actions=layout.actions.features, state=layout.state_dim)
         self.readout = Readout(
             self.grid,
-            digits=self.tokenizer.digits,
+            digits=self.tokenizer.digits,  # the number of quantised FSQ channels in a cell
             width=min(_MAX_READOUT_WIDTH, options.width // 2),
             actions=layout.actions.features,
             state=layout.state_dim,

@@ -105,7 +105,7 @@ def _extend(rows: np.ndarray, count: int) -> np.ndarray:
 
 def _infer_last_action(network: VideoNetwork, context: Context) -> np.ndarray:
     """The features of the action between the context's two frames, by the inverse dynamics head."""
-    digits = network.tokenizer.encode(context.frames)
+    digits = network.tokenizer.encode(context.frames)  # the quantised channels of the FSQ tokens
     states = network.state_features(context.states)[:, 0]
     unknown_action = states.new_zeros(1, network.layout.actions.features)
     return network.readout(digits[:, 0], digits[:, 1], unknown_action, states).action[0].cpu().numpy()

@@ -38,6 +38,7 @@ class Provenance:
 
     @classmethod
     def from_state(cls, state: Tree) -> Self:
+        """Read the two entries that `state_dict` wrote."""
         origin = state["origin"]
         assert origin["preset"] in PRESETS
         if "learnt_prefixes" in state:

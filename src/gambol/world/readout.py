@@ -1,4 +1,7 @@
-"""The prediction heads: the next state, the reward, whether the episode ends, and the action that was taken."""
+"""The prediction heads: the next state, the reward, whether the episode ends, and the action that was taken.
+
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 from typing import NamedTuple
 

@@ -48,19 +48,19 @@ class ClipReward:
         components = reward_components(self.motion, futures, frames)
         return self.motion.combine(components), components
 
-    def motion_bonus(self, motion: Tensor, price: float) -> Tensor:
-        """What a change of pixels earns. At a price of 1, it weighs as much as a delta loss of the same size."""
+    def motion_bonus(self, motion: Tensor, multiplier: float) -> Tensor:
+        """What a change of pixels earns. At a Lagrange multiplier of 1, it weighs as much as an equal delta loss."""
         global_scale, _, delta_scale = self.motion.scales
-        return price * global_scale / delta_scale * motion
+        return multiplier * global_scale / delta_scale * motion
 
-    def by_cell(self, futures: Tensor, frames: Tensor, *, motion_price: float = 0.0) -> Tensor:
+    def by_cell(self, futures: Tensor, frames: Tensor, *, motion_multiplier: float = 0.0) -> Tensor:
         """A reward for each cell, (B, N, T, cameras, rows, columns).
 
         It is minus the pixel losses near the cell, in its own frame and, discounted, in the later ones.
         """
         losses = self._pixel_losses(futures, frames)
-        if motion_price > 0:
-            losses -= self.motion_bonus(pixel_changes(futures, frames), motion_price)
+        if motion_multiplier > 0:
+            losses -= self.motion_bonus(pixel_changes(futures, frames), motion_multiplier)
         cells = functional.avg_pool2d(losses.flatten(0, 2), self._patch, ceil_mode=True)
         neighbourhoods = functional.avg_pool2d(cells, kernel_size=3, stride=1, padding=1)
         cells = (cells + _NEIGHBOURHOOD_WEIGHT * neighbourhoods).unflatten(0, losses.shape[:3])

@@ -1,4 +1,7 @@
-"""Choosing digits from their logits, which are (..., levels, digits)."""
+"""Choosing digits from their logits, which are (..., levels, digits).
+
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -20,14 +23,24 @@ class Sampler:
     temperature: float = 0.0
     top_k: int | None = None
     generator: torch.Generator | None = None
-    group: ProcessGroup = SINGLE_PROCESS
+    process_group: ProcessGroup = SINGLE_PROCESS
 
     @classmethod
     def seeded(
-        cls, seed: int, *, temperature: float = 1.0, top_k: int | None = None, group: ProcessGroup = SINGLE_PROCESS
+        cls,
+        seed: int,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
         """A sampler with a generator of its own."""
-        return cls(temperature=temperature, top_k=top_k, generator=torch.Generator().manual_seed(seed), group=group)
+        return cls(
+            temperature=temperature,
+            top_k=top_k,
+            generator=torch.Generator().manual_seed(seed),
+            process_group=process_group,
+        )
 
     def __call__(self, logits: Tensor) -> Tensor:
         if self.temperature == 0:
@@ -38,8 +51,8 @@ class Sampler:
         cumulative = (logits / self.temperature).softmax(dim=-2).cumsum(dim=-2)
         total = cumulative[..., -1:, :]
         # The draws are made on the CPU, so that a seed means the same on every device.
-        uniform = torch.rand(len(total) * self.group.size, *total.shape[1:], generator=self.generator)
-        draws = 1 - self.group.shard(uniform).to(total.device)
+        uniform = torch.rand(len(total) * self.process_group.size, *total.shape[1:], generator=self.generator)
+        draws = 1 - self.process_group.shard(uniform).to(total.device)
         return ((cumulative < draws * total).sum(dim=-2) - ZERO_LEVEL).float()
 
 

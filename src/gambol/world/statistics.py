@@ -74,6 +74,7 @@ class ColumnStats:
         return wider
 
     def state_dict(self) -> Tree:
+        """Files store the autocorrelation as "memory"."""
         state = dict(vars(self))
         state["memory"] = state.pop("autocorrelation")
         return state

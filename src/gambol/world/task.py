@@ -81,6 +81,7 @@ class ImaginedTask:
         return stats.restore(predicted.cpu().numpy()).clip(stats.low, stats.high).item()
 
     def is_terminal(self, before: Any, action: Any, after: Any, end_probability: Tensor) -> bool:
+        """Ask the user's function if there is one, and otherwise the model, if its data had ends."""
         if self._terminated is not None:
             return bool(self._terminated(before, action, after))
         return self.network.layout.has_ends and end_probability.item() > _END_PROBABILITY

@@ -1,4 +1,7 @@
-"""The tokenizer: frames to digits, and digits back to frames that are painted over a context frame."""
+"""The tokenizer: frames to digits, and digits back to frames that are painted over a context frame.
+
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 from typing import NamedTuple
 

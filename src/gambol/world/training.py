@@ -73,13 +73,13 @@ class StagedTraining:
         header: Header,
         options: JobOptions,
         validation_clips: int,
-        group: ProcessGroup,
+        process_group: ProcessGroup,
     ) -> None:
         self.network = network
         self.header = header
         self.options = options
         self.validation_clips = validation_clips
-        self.group = group
+        self.process_group = process_group
         self.progress = Progress()
         self._stages = stages
         self._model_state = model_state
@@ -127,7 +127,7 @@ class StagedTraining:
 
     def _learn_stage(self, stage: Stage, run: Run, show: ShowStage) -> None:
         # This also keeps the main rank from saving while another rank still reads the checkpoint.
-        self.group.broadcast_weights(self.network)
+        self.process_group.broadcast_weights(self.network)
         if self._stored_optimizer is not None:
             stage.optimizer.load_state_dict(self._stored_optimizer)
             self._stored_optimizer = None
@@ -135,7 +135,7 @@ class StagedTraining:
         if best is not None:
             device = next(self.network.parameters()).device
             self.network.load_state_dict(to_tensors(best.components["world"]["weights"], device))
-        self.group.broadcast_weights(self.network)
+        self.process_group.broadcast_weights(self.network)
 
 
 class StageJob(Job):
@@ -146,12 +146,12 @@ class StageJob(Job):
     def __init__(self, stage: Stage, training: StagedTraining) -> None:
         self.header = training.header
         self.step = training.progress.steps
-        self.evaluates_first = stage.validates_first and training.group.is_main
-        self.ends_with_best = training.group.is_main
+        self.evaluates_first = stage.validates_first and training.process_group.is_main
+        self.ends_with_best = training.process_group.is_main
         self._stage = stage
         self._training = training
         self._progress = training.progress
-        self._group = training.group
+        self._process_group = training.process_group
         self._clock = time.monotonic()
         self._validation_seconds = 0.0
         self._share_done = 0.0  # as all ranks have agreed
@@ -164,9 +164,10 @@ class StageJob(Job):
         return self._share_done >= 1 and self.step > steps_at_start
 
     def advance(self) -> Metrics:
+        """Make one update, and return its metrics as means over the ranks."""
         seeds = derive_seeds(self._training.options.seed, "world", count=_SEED_WORDS, step=self.step)
         own = self._stage.update(np.random.default_rng(seeds), self._share_done)
-        metrics = dict(zip(own, self._group.means(list(own.values())), strict=True))
+        metrics = dict(zip(own, self._process_group.means(list(own.values())), strict=True))
         if not math.isfinite(metrics["grad_norm"]):
             raise DivergedError(f"the {self._stage.name} diverged at step {self.step:,}; lower --learning-rate")
         self.step += 1
@@ -177,7 +178,7 @@ class StageJob(Job):
     def evaluation_is_due(self) -> bool:
         """Validations divide the stage evenly. A short budget of minutes skips some, not to be spent on them."""
         share_done = self._training.stage_share_done
-        if not self._group.is_main or share_done >= 1:  # the run loop asks for the last one itself
+        if not self._process_group.is_main or share_done >= 1:  # the run loop asks for the last one itself
             return False
         last_part = self._progress.validations
         self._progress.validations = int(share_done * self._training.options.validations)
@@ -186,6 +187,7 @@ class StageJob(Job):
         return self._progress.validations > last_part and (self._training.counts_steps or can_afford)
 
     def evaluate(self) -> Evaluation:
+        """Validate the stage. The run loop keeps the highest score, so the score is minus the loss."""
         metrics = self._stage.validate(self._training.validation_clips)
         self._validation_seconds += self._tick()
         return Evaluation(
@@ -209,12 +211,12 @@ class StageJob(Job):
 
     def agree(self, requests: Requests) -> Requests:
         """All ranks take the main one's progress, and act on a request that any of them has had."""
-        share_done = self._training.stage_share_done * self._group.size if self._group.is_main else 0.0
-        self._share_done, stops, ends = self._group.means([share_done, requests.stop, requests.end])
+        share_done = self._training.stage_share_done * self._process_group.size if self._process_group.is_main else 0.0
+        self._share_done, stops, ends = self._process_group.means([share_done, requests.stop, requests.end])
         return Requests(stop=stops > 0, end=ends > 0)
 
     def wait_for_others(self) -> None:
-        self._group.barrier()  # torchrun ends all ranks once one has left
+        self._process_group.barrier()  # torchrun ends all ranks once one has left
 
     def _tick(self) -> float:
         """Count the time since the last tick towards the budget, and return it."""

@@ -5,12 +5,12 @@ from functools import partial
 from gambol.config.objects import ONLINE
 from gambol.config.world import PRESETS
 from gambol.config.world_resolve import TrainConfig
-from gambol.jobs.world.run import Launch, WorldRun
 from gambol.nets.tensors import checked_device
 from gambol.objects import ObjectCache
 from gambol.runs.checkpoint import WORLD
 from gambol.storage import Tree
 from gambol.training.objects import open_distractors
+from gambol.training.world_run import WorldLaunch, WorldRun
 from gambol.world.data import open_for_model, open_for_new_model, split_for_learning
 from gambol.world.initialization import adapted_network, new_network
 from gambol.world.mining import mine_training_clips
@@ -20,7 +20,7 @@ from gambol.world.training import StageSpec
 
 
 def train(
-    config: TrainConfig, source: WorldModel | None, launch: Launch, *, objects: ObjectCache | None = None
+    config: TrainConfig, source: WorldModel | None, launch: WorldLaunch, *, objects: ObjectCache | None = None
 ) -> WorldModel:
     """Train from the first step. `source` is the model of `--init`, and `objects` stands in for a file of objects."""
     checked_device(config.machine.device)  # these two can fail, and should do so before the data is cached
@@ -50,8 +50,10 @@ def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) ->
     distractors = None if objects is None else open_distractors(config.objects, config.job.seed, stored=objects)
     arguments = (run.network, run.split, config.training)
     tokenizer = StageSpec(
-        make=partial(TokenizerStage, *arguments, distractors=distractors, group=run.group),
+        make=partial(TokenizerStage, *arguments, distractors=distractors, process_group=run.process_group),
         ends_at=config.training.tokenizer_share,
     )
-    dynamics = StageSpec(make=partial(DynamicsStage, *arguments, distractors=distractors, group=run.group), ends_at=1.0)
+    dynamics = StageSpec(
+        make=partial(DynamicsStage, *arguments, distractors=distractors, process_group=run.process_group), ends_at=1.0
+    )
     return run.learn([tokenizer, dynamics] if tokenizer.ends_at > 0 else [dynamics])

@@ -4,10 +4,11 @@ import copy
 from functools import partial
 
 from gambol.config.world_resolve import TuneConfig
-from gambol.jobs.world.run import Launch, Results, WorldRun
 from gambol.progress import progress
 from gambol.runs.checkpoint import TUNING
+from gambol.training.world_run import Results, WorldLaunch, WorldRun
 from gambol.world.data import check_actions_are_known, open_for_model, split_for_learning
+from gambol.world.evaluation import GREEDY_ROW, LOW_TEMPERATURE_ROW, UNIT_TEMPERATURE_ROW
 from gambol.world.machine import using_threads
 from gambol.world.metrics import motion_threshold
 from gambol.world.model import WorldModel
@@ -16,7 +17,7 @@ from gambol.world.stages import TuningStage
 from gambol.world.training import StageSpec
 
 
-def tune(config: TuneConfig, source: WorldModel, launch: Launch) -> WorldModel:
+def tune(config: TuneConfig, source: WorldModel, launch: WorldLaunch) -> WorldModel:
     """Tune a copy of `source` from the first step."""
     earlier = source.provenance
     data = open_for_model(config.data, source.network.layout, horizon=source.horizon, quiet=launch.quiet)
@@ -28,11 +29,11 @@ def tune(config: TuneConfig, source: WorldModel, launch: Launch) -> WorldModel:
 def run_tuning(run: WorldRun, config: TuneConfig) -> WorldModel:
     """Run a new or a resumed tuning. A new one writes nothing until it has measured the untuned model."""
     reward = ClipReward(run.network, config.metrics, config.tuning, min_motion=motion_threshold(run.split.train))
-    stage = TuningStage(run.network, run.split, config.tuning, reward, group=run.group)
+    stage = TuningStage(run.network, run.split, config.tuning, reward, process_group=run.process_group)
     if run.stored is None:
         with using_threads(config.machine):
             stage.calibrate()
-            if run.group.is_main:
+            if run.process_group.is_main:
                 clips = run.evaluator.clip_count
                 with progress("Evaluating the untuned model", clips, "clips", quiet=run.quiet) as advance:
                     stage.untuned_figures = run.evaluator.measure(run.evaluator.samplings(), advance)
@@ -44,10 +45,10 @@ def run_tuning(run: WorldRun, config: TuneConfig) -> WorldModel:
 def _before_and_after(stage: TuningStage, table: Results) -> Results:
     before = stage.untuned_figures
     return {
-        "before": before["sampled"],
-        "after": table["sampled"],
-        "before_greedy": before["model"],
-        "before_cool": before["cool"],
-        **{name: row for name, row in table.items() if name != "sampled"},
+        "before": before[UNIT_TEMPERATURE_ROW],
+        "after": table[UNIT_TEMPERATURE_ROW],
+        "before_greedy": before[GREEDY_ROW],
+        "before_cool": before[LOW_TEMPERATURE_ROW],
+        **{name: row for name, row in table.items() if name != UNIT_TEMPERATURE_ROW},
         "scales": list(stage.reward.motion.scales),
     }

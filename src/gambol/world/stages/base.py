@@ -22,9 +22,9 @@ class Stage(ABC):
     name: ClassVar[str]  # the prefix of its metrics
     validates_first: ClassVar[bool] = False  # whether its first weights may be the best, should learning only do harm
 
-    def __init__(self, trained: nn.Module, *, learning_rate: float, group: ProcessGroup) -> None:
+    def __init__(self, trained: nn.Module, *, learning_rate: float, process_group: ProcessGroup) -> None:
         self.optimizer = Muon(trained)
-        self.group = group
+        self.process_group = process_group
         self._learning_rate = learning_rate
 
     @abstractmethod
@@ -40,13 +40,18 @@ class Stage(ABC):
         return {}
 
     def _sample(self, clips: Clips, count: int, random: np.random.Generator) -> ClipBatch:
-        """This rank's batch."""
-        return clips.take(self.group.integers(random, 0, len(clips), count))
+        """Sample this rank's `count` clips. Every stage draws its training clips here.
+
+        In a single process this is the same as `Clips.sample`. That method knows nothing of ranks, which all hold the
+        same generator and would get the same clips from it. Here each rank draws the clip numbers for all ranks, and
+        reads only its own shard, so that N ranks learn as one process does with N times the batch.
+        """
+        return clips.take(self.process_group.integers(random, 0, len(clips), count))
 
     def _optimizer_step(self, progress: float) -> Metrics:
         """Average the gradient over the ranks, and apply it. The learning rate warms up, holds and decays."""
         warm_up = (self.optimizer.steps + 1) / _WARM_UP_STEPS
         decay = max(0, 1 - progress) / _DECAY_SHARE
         learning_rate = min(1, warm_up, decay) * self._learning_rate
-        self.group.average(self.optimizer.gradient)
+        self.process_group.average(self.optimizer.gradient)
         return {"learning_rate": learning_rate, "grad_norm": self.optimizer.step(learning_rate)}

@@ -1,4 +1,7 @@
-"""The second stage of the video model: the transformer and the readout learn from the frozen tokenizer's digits."""
+"""The second stage of the video model: the transformer and the readout learn from the frozen tokenizer's digits.
+
+A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 import tempfile
 
@@ -35,10 +38,10 @@ class DynamicsStage(SupervisedStage):
         options: TrainOptions,
         *,
         distractors: Distractors | None = None,
-        group: ProcessGroup = SINGLE_PROCESS,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         trained = nn.ModuleList([network.dynamics, network.readout])
-        super().__init__(network, trained, split, options, distractors=distractors, group=group)
+        super().__init__(network, trained, split, options, distractors=distractors, process_group=process_group)
         self._tokens = TokenStore(network, split.train)
 
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:

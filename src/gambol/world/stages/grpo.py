@@ -1,8 +1,12 @@
-"""Tuning: group relative policy optimisation (Shao et al. 2024) of the transformer, on decoded futures."""
+"""Tuning: group relative policy optimisation (Shao et al. 2024) of the transformer, on decoded futures.
+
+A group is the futures that are sampled for one clip and compared with each other. The ranks of `torchrun` are the
+`process_group`. A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
+"""
 
 import copy
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -26,8 +30,8 @@ from gambol.world.stages.base import Stage
 _LOGGED = ("mae", "perceptual", "global_loss", "roi_mae", "roi_perceptual", "roi_loss", "delta_loss", "roi_area")
 _CALIBRATION_CLIPS = 64
 _CALIBRATION_BATCHES = 4
-_PRICE_LEARNING_RATE = 0.1
-_MAX_PRICE = 3.0
+_MULTIPLIER_LEARNING_RATE = 0.1
+_MAX_MULTIPLIER = 3.0
 _MAX_LOG_RATIO = 20
 _MIN_LOG_PROBABILITY = -30  # keeps exp() out of the denormal numbers, which are slow
 _MIN_RELATIVE_STD = 1e-6  # rewards that differ by less are equal but for rounding
@@ -48,8 +52,9 @@ def cell_advantages(rewards: Tensor) -> Tensor:
     in which the futures hardly differ get hardly any advantage.
     """
     centred = rewards - rewards.mean(dim=1, keepdim=True)
-    std = centred.square().flatten(1).mean(dim=1).sqrt()
-    return centred / std.clamp(min=_MIN_CELL_STD).view(-1, 1, 1, 1, 1, 1)
+    by_group = centred.flatten(1)  # (groups, all cells of all futures)
+    std = by_group.square().mean(dim=1, keepdim=True).sqrt()
+    return (by_group / std.clamp(min=_MIN_CELL_STD)).view_as(centred)
 
 
 def clipped_loss(new: Tensor, old: Tensor, advantages: Tensor, *, clip: float, dual_clip: float) -> Tensor:
@@ -70,18 +75,31 @@ def k3(new: Tensor, reference: Tensor) -> Tensor:
 
 @dataclass(kw_only=True)
 class MotionConstraint:
-    """Keeps tuning from freezing the picture. `price` is a Lagrange multiplier, which is paid for predicted motion."""
+    """Keeps tuning from freezing the picture.
+
+    The constraint is that predictions keep a `share` of the true motion. Its Lagrange `multiplier` weighs a bonus for
+    predicted motion in the reward.
+    """
 
     typical: float = 1.0  # the true motion of a typical clip
     share: float = 0.0  # of the true motion, which predictions are to keep
-    price: float = 0.0
+    multiplier: float = 0.0
+
+    def state_dict(self) -> Tree:
+        """Checkpoints store the multiplier as "price", and the metrics show it as "motion_price"."""
+        return {"typical": self.typical, "share": self.share, "price": self.multiplier}
+
+    @classmethod
+    def from_state(cls, state: Tree) -> Self:
+        return cls(typical=state["typical"], share=state["share"], multiplier=state["price"])
 
     def shortfall(self, predicted: Tensor, true: Tensor) -> float:
         """How much motion the predictions lack, in units of a typical clip's."""
         return (self.share * true.mean() - predicted.mean()).item() / self.typical
 
-    def adjust_price(self, shortfall: float) -> None:
-        self.price = min(max(self.price + _PRICE_LEARNING_RATE * shortfall, 0), _MAX_PRICE)
+    def update_multiplier(self, shortfall: float) -> None:
+        """Take a step of dual ascent: the multiplier rises while motion is lacking, and falls otherwise."""
+        self.multiplier = min(max(self.multiplier + _MULTIPLIER_LEARNING_RATE * shortfall, 0), _MAX_MULTIPLIER)
 
 
 class _Samples(NamedTuple):
@@ -111,16 +129,19 @@ class TuningStage(Stage):
         options: TuneOptions,
         reward: ClipReward,
         *,
-        group: ProcessGroup = SINGLE_PROCESS,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self.reference = copy.deepcopy(network.dynamics).requires_grad_(requires_grad=False)  # the KL is taken from it
-        super().__init__(network.dynamics.requires_grad_(), learning_rate=options.learning_rate, group=group)
+        super().__init__(
+            network.dynamics.requires_grad_(), learning_rate=options.learning_rate, process_group=process_group
+        )
         self.network = network
         self.reward = reward
         self.motion = MotionConstraint()
         self.untuned_figures: dict[str, Metrics] = {}  # the evaluation's rows from before the first update
         self._split = split
         self._options = options
+        self._group_size = options.group
 
     def calibrate(self) -> None:
         """Scale the reward's parts, and set the motion to keep, on the untuned model's samples of training clips."""
@@ -143,19 +164,22 @@ class TuningStage(Stage):
             "reference": to_arrays(self.reference.state_dict()),
             "scales": self.reward.motion.scales,
             "before": self.untuned_figures,
-            "motion": asdict(self.motion),
+            "motion": self.motion.state_dict(),
         }
 
     def load_extras(self, components: Tree) -> None:
+        """Restore what `extras` gave."""
         self.reference.load_state_dict(to_tensors(components["reference"], self.network.device))
         self.reward.motion.scales = tuple(components["scales"])
         self.untuned_figures = components["before"]
-        self.motion = MotionConstraint(**components["motion"])
+        self.motion = MotionConstraint.from_state(components["motion"])
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
+        """Sample a group for each clip, and take one step for each epoch on the clipped loss and the KL penalty."""
         options = self._options
         batch = self._sample(self._split.train, options.batch_size, random)  # a clip's whole group stays on its rank
-        samples, totals = self._collect(batch, Sampler.seeded(int(random.integers(SEED_LIMIT)), group=self.group))
+        sampler = Sampler.seeded(int(random.integers(SEED_LIMIT)), process_group=self.process_group)
+        samples, totals = self._collect(batch, sampler)
         chunks = samples.split(self.network.clips_at_once)
         old_likelihoods = []
         reference_likelihoods = []
@@ -180,6 +204,7 @@ class TuningStage(Stage):
         return totals
 
     def validate(self, count: int) -> Metrics:
+        """Score one sampled future of each validation clip. The loss is minus the reward."""
         totals: Metrics = {}
         sampler = Sampler.seeded(0)
         for batch, share in even_batches(self._split.validation, count=count, batch_size=self.network.clips_at_once):
@@ -189,38 +214,41 @@ class TuningStage(Stage):
 
     @torch.no_grad()
     def _collect(self, batch: ClipBatch, sampler: Sampler) -> tuple[_Samples, Metrics]:
-        """Sample and score a group of futures for each clip. It also adjusts the price of motion."""
+        """Sample and score a group of futures for each clip. It also updates the Lagrange multiplier."""
         network = self.network
-        copies = self._options.group
-        futures = self._imagine(batch, sampler, copies=copies)
+        futures = self._imagine(batch, sampler, copies=self._group_size)
         rewards, components = self._score(batch, futures)
         motion, true_motion = self._motions(batch, futures)
-        (shortfall,) = self.group.means([self.motion.shortfall(motion, true_motion)])
-        self.motion.adjust_price(shortfall)
+        (shortfall,) = self.process_group.means([self.motion.shortfall(motion, true_motion)])
+        self.motion.update_multiplier(shortfall)
         advantages = self._advantages(batch, futures, rewards, motion)
 
         metrics: Metrics = {}
         logged = {"reward": rewards, "reward_std": rewards.std(dim=1)} | _logged(components)
         accumulate(metrics, logged | {"motion": motion, "true_motion": true_motion}, weight=1)
-        metrics["motion_price"] = self.motion.price
+        metrics["motion_price"] = self.motion.multiplier
 
         context = network.context_of(batch)
-        digits = network.tokenizer.encode(context.frames).repeat_interleave(copies, dim=0)
-        states = context.states.repeat_interleave(copies, dim=0)
-        actions = network.actions_of(batch).repeat_interleave(copies, dim=0)
+        digits = network.tokenizer.encode(context.frames).repeat_interleave(self._group_size, dim=0)
+        states = context.states.repeat_interleave(self._group_size, dim=0)
+        actions = network.actions_of(batch).repeat_interleave(self._group_size, dim=0)
         controls = network.controls(actions, torch.cat([states, futures.states[:, :-1]], dim=1))
         return _Samples(torch.cat([digits, futures.digits], dim=1), controls, advantages), metrics
 
     def _advantages(self, batch: ClipBatch, futures: Futures, rewards: Tensor, motion: Tensor) -> Tensor:
-        """An advantage for each cell of each future, or one for a whole future."""
-        price = self.motion.price
+        """An advantage for each cell of each future, or one for a whole future.
+
+        It broadcasts over the log-likelihoods, which are (futures, T, cameras, rows, columns, tokens).
+        """
+        multiplier = self.motion.multiplier
         if self._options.credit == "cell":
-            groups = futures.frames.unflatten(0, (-1, self._options.group))
-            cell_rewards = self.reward.by_cell(groups, self.network.frames_of(batch), motion_price=price)
+            groups = futures.frames.unflatten(0, (-1, self._group_size))
+            cell_rewards = self.reward.by_cell(groups, self.network.frames_of(batch), motion_multiplier=multiplier)
             return cell_advantages(cell_rewards).flatten(0, 1)[..., None]
-        if price > 0:
-            rewards = rewards + self.reward.motion_bonus(motion, price)
-        return group_advantages(rewards).view(-1, 1, 1, 1, 1, 1)
+        if multiplier > 0:
+            rewards = rewards + self.reward.motion_bonus(motion, multiplier)
+        token_axes = (1, 1, 1, 1, 1)  # T, cameras, rows, columns and tokens all share their future's advantage
+        return group_advantages(rewards).view(rewards.numel(), *token_axes)
 
     def _imagine(self, batch: ClipBatch, sampler: Sampler, *, copies: int = 1) -> Futures:
         network = self.network

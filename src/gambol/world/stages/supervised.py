@@ -32,15 +32,16 @@ class SupervisedStage(Stage):
         options: TrainOptions,
         *,
         distractors: Distractors | None,
-        group: ProcessGroup,
+        process_group: ProcessGroup,
     ) -> None:
-        super().__init__(trained, learning_rate=options.learning_rate, group=group)
+        super().__init__(trained, learning_rate=options.learning_rate, process_group=process_group)
         self.network = network
         self._split = split
         self._options = options
         self._distractors = distractors
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
+        """Accumulate the gradients of several batches, and take one step."""
         passes = self._options.accumulate
         totals: Metrics = {}
         for _ in range(passes):
@@ -80,7 +81,7 @@ class SupervisedStage(Stage):
         """Paste distractors onto (N, frames, H, W, 3) contexts, which may be crops. Targets are never pasted."""
         assert self._distractors is not None
         gliders = self._distractors.launch(
-            self.network.layout.size, self.group.spawn(random), rows=len(contexts), within=contexts.shape[2:4]
+            self.network.layout.size, self.process_group.spawn(random), rows=len(contexts), within=contexts.shape[2:4]
         )
         for time in range(contexts.shape[1]):
             draw(gliders, contexts[:, time], time)

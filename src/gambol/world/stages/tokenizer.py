@@ -37,9 +37,11 @@ class TokenizerStage(SupervisedStage):
         options: TrainOptions,
         *,
         distractors: Distractors | None = None,
-        group: ProcessGroup = SINGLE_PROCESS,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        super().__init__(network, network.tokenizer, split, options, distractors=distractors, group=group)
+        super().__init__(
+            network, network.tokenizer, split, options, distractors=distractors, process_group=process_group
+        )
         self._min_change = max(_MIN_CHANGE, motion_threshold(split.train))
 
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
@@ -47,10 +49,12 @@ class TokenizerStage(SupervisedStage):
         count, cells = self._batch_shape(progress)
         batch = self._sample(self._split.train, count, random)
         videos = list(batch.frames.values())
-        cameras = self.group.integers(random, 0, len(videos), count)
-        targets = self.group.integers(random, CONTEXT, self._split.train.length, count)
+        cameras = self.process_group.integers(random, 0, len(videos), count)
+        targets = self.process_group.integers(random, CONTEXT, self._split.train.length, count)
         pairs = np.stack([videos[cameras[clip]][clip, [CONTEXT - 1, targets[clip]]] for clip in range(count)])
-        crops = crop_around_motion(pairs, random, cells=cells, patch=network.options.patch, group=self.group)
+        crops = crop_around_motion(
+            pairs, random, cells=cells, patch=network.options.patch, process_group=self.process_group
+        )
         pasted = self._pasted_count(count, random)
         if pasted:
             self._paste(crops.pairs[:pasted, :1], random)
@@ -73,7 +77,7 @@ class TokenizerStage(SupervisedStage):
         """An absolute and a squared error of the rebuilt frame, in which pixels that changed weigh more."""
         tokenizer = self.network.tokenizer
         context, truth = pairs.unbind(dim=1)
-        digits = tokenizer.encode(pairs)
+        digits = tokenizer.encode(pairs)  # the quantised channels of the FSQ tokens
         rebuilt = tokenizer.decode(digits[:, 1], tokenizer.context(context, digits[:, 0], positions))
         errors = (rebuilt - truth).abs()
         weights = 1 + _CHANGED_PIXEL_BONUS * ((truth - context).abs() > self._min_change)
@@ -95,7 +99,7 @@ def crop_around_motion(
     *,
     cells: tuple[int, int],
     patch: int,
-    group: ProcessGroup = SINGLE_PROCESS,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> Crops:
     """Cut whole cells out of (N, 2, H, W, 3) frames, around a random pixel among those that changed most."""
     extra_rows, extra_columns = (-side % patch for side in pairs.shape[2:4])
@@ -109,7 +113,7 @@ def crop_around_motion(
 
     corners = []
     for centre, count, side in zip(centres, cells, pairs.shape[2:4], strict=True):
-        jitter = group.shard(random.uniform(-_CROP_JITTER, _CROP_JITTER, len(pairs) * group.size))
+        jitter = process_group.shard(random.uniform(-_CROP_JITTER, _CROP_JITTER, len(pairs) * process_group.size))
         first_cell = np.rint(2 * centre / patch - count / 2 + jitter)
         corners.append(first_cell.clip(0, side // patch - count).astype(int))
     tops, lefts = corners

@@ -1,4 +1,4 @@
-"""What `world train`, `world tune` and `resume` share: putting a model's stages on the run loop."""
+"""A world model's run, new or resumed: its stages on the run loop, and then its evaluation and report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ Results = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class WorldLaunch:
     """How a run was started: where it writes, who watches it, and where it goes on from."""
 
     folder: RunFolder | None  # None without `out`, and on all ranks but the main one
@@ -45,14 +45,20 @@ class WorldRun:
     """A network that is ready to learn from a split of its data, on this rank's device."""
 
     def __init__(
-        self, kind: str, config: RunConfig, network: VideoNetwork, provenance: Provenance, split: Split, launch: Launch
+        self,
+        kind: str,
+        config: RunConfig,
+        network: VideoNetwork,
+        provenance: Provenance,
+        split: Split,
+        launch: WorldLaunch,
     ) -> None:
-        self.group = find_process_group()
-        network.place(on_this_rank(config.machine))
+        self.process_group = find_process_group()
+        network.place(_on_this_rank(config.machine))
         self.network = network
         self.split = split
         self.evaluator = WorldEvaluator(network, split.test, config.metrics)
-        self.quiet = launch.quiet or not self.group.is_main
+        self.quiet = launch.quiet or not self.process_group.is_main
         self._config = config
         self._provenance = provenance
         self._launch = launch
@@ -73,7 +79,7 @@ class WorldRun:
             with StageDisplay(headline, quiet=self.quiet) as display:
                 training.learn(run, partial(_show, display, training))
             model = WorldModel(self.network, self._provenance, self._header, training.progress.steps)
-            if self.group.is_main:
+            if self.process_group.is_main:
                 model.results = self._results(training, summarize)
                 if self._launch.resumed is not None:
                     model.results["resumed_from"] = first_step
@@ -88,7 +94,7 @@ class WorldRun:
             header=self._header,
             options=self._config.job,
             validation_clips=max(2, (self._config.metrics.clips or 0) // 2),
-            group=self.group,
+            process_group=self.process_group,
         )
         path, checkpoint = self._launch.resumed or ResumePoint()
         if path is not None and checkpoint is not None:
@@ -109,7 +115,7 @@ class WorldRun:
             schedule,
             callbacks=[partial(_call_with_step, callback, training) for callback in self._launch.callbacks],
             resumed=self._launch.resumed,
-            follows=not self.group.is_main,
+            follows=not self.process_group.is_main,
         )
 
     def _results(self, training: StagedTraining, summarize: Callable[[Results], Results]) -> Results:
@@ -130,7 +136,8 @@ class WorldRun:
         write_run_report(folder, self._header, results, self.evaluator.examples())
 
 
-def on_this_rank(machine: MachineOptions) -> MachineOptions:
+def _on_this_rank(machine: MachineOptions) -> MachineOptions:
+    """Return the same options, with the device that they mean on this rank."""
     return replace(machine, device=find_process_group().device(machine.device))
 
 
