@@ -1,4 +1,4 @@
-"""REINFORCE (Williams 1992), defined outside the package, as proof that an algorithm needs nothing but its seam."""
+"""REINFORCE (Williams 1992), for policies on vectors on the CPU, defined outside the package through its seam."""
 
 from dataclasses import dataclass
 
@@ -34,6 +34,7 @@ class Reinforce(OnPolicyAlgorithm):
         log_probs, _ = policy.log_prob_and_entropy(inputs, torch.from_numpy(rollout.actions[valid]))
         loss = -(log_probs * torch.from_numpy(returns - self.baseline)).mean()
         self.optimizer.apply(self.optimizer.gradient(loss), learning_rate=self.learning_rate(remaining), max_norm=1.0)
+        self.observe(rollout)
         return metrics | {"train/loss": loss.item()}
 
     def state_dict(self):

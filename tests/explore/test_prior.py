@@ -11,7 +11,7 @@ from gambol.explore import Prior, make_noise
 from gambol.explore.kernels import covariance
 
 HISTORY = torch.tensor([-1.0, -0.4, 0.3]).reshape(1, 3, 1)
-KERNELS = {
+PRIOR_KERNELS = {
     "SE_1.2_0.8": lambda s, t: 1.2**2 * math.exp(-0.8 * (s - t) ** 2 / 2),
     "rbf_2": lambda s, t: 1.414**2 * math.exp(-((s - t) ** 2)),
     "BROWN": lambda s, t: 0.02 * (min(s, t) + 1e-8),
@@ -39,7 +39,7 @@ def test_known_values(window, sigma, mean, variance):
 
 
 @given(
-    st.sampled_from(list(KERNELS)),
+    st.sampled_from(list(PRIOR_KERNELS)),
     st.integers(1, 20),
     st.integers(0, 25),
     st.sampled_from([0.0, 0.3]),
@@ -50,8 +50,8 @@ def test_against_the_direct_solve(spec, window, steps, cond_noise, full, seed):
     rng = np.random.default_rng(seed)
     history, mean = rng.uniform(-1, 1, (steps, 3)), rng.normal(size=3)
     root = np.diag(rng.uniform(0.05, 2, 3)) + full * np.tril(rng.normal(size=(3, 3)), -1)
-    expected_mean, expected = direct_solve(KERNELS[spec], window, cond_noise, history, mean, root @ root.T)
-    for kernel in (spec, KERNELS[spec]):
+    expected_mean, expected = direct_solve(PRIOR_KERNELS[spec], window, cond_noise, history, mean, root @ root.T)
+    for kernel in (spec, PRIOR_KERNELS[spec]):
         tensors = (torch.tensor(array)[None] for array in (history, mean, root if full else np.diag(root)))
         got_mean, std = (tensor[0].numpy() for tensor in Prior(kernel, window, cond_noise).condition(*tensors))
         np.testing.assert_allclose(got_mean, expected_mean, atol=1e-7)

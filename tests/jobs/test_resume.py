@@ -231,3 +231,9 @@ def test_a_changed_env_is_announced_and_earns_its_own_best(notices):
     resume(Counter, env_kwargs={"length": 2})
     assert "env_kwargs from {'length': 8} to {'length': 2}" in notices()[0]
     assert gambol.load("run", checkpoint="best").options["env_kwargs"] == {"length": 2}
+
+
+def test_a_lower_step_limit_earns_its_own_best():
+    train(Counter, eval_every=32, out="run")
+    gambol.resume("run", env=Counter, eval_step_limit=2, steps=128, quiet=True)
+    assert gambol.load("run", checkpoint="best").steps == 128

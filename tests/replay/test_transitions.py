@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_envs import UNIT, AnySpaces
 
-from gambol.learn.replay.buffer import Column, ReplayBuffer
+from gambol.learn.replay.buffer import ColumnType, ReplayBuffer
 from gambol.learn.replay.return_scale import ReturnScale
 
 SAC = {"algo": "sac", "backend": "torch", "critic_hidden": [4], "gamma": 0.5, "steps": 10_000, "init_std": 1}
@@ -55,7 +55,7 @@ def test_a_transition_is_what_its_episode_did(seed, n, stack, is_vector_env, ste
     episodes = []
     make = partial(Diary, episodes)
     env, stack = (lambda: SyncVectorEnv([make] * 2), 1) if is_vector_env else (make, stack)
-    options = {"seed": seed, "return_steps": n, "frame_stack": stack, "envs": 2, "buffer_size": 1000, "n_steps": steps}
+    options = {"seed": seed, "n_step_return": n, "frame_stack": stack, "envs": 2, "buffer_size": 1000, "n_steps": steps}
     with trainer(env, **SAC | options) as run:
         experience = fill(run, rollouts=12, steps=steps)
         draw = experience.draw(300, np.random.default_rng(seed))
@@ -78,18 +78,18 @@ def test_a_transition_is_what_its_episode_did(seed, n, stack, is_vector_env, ste
 
 @pytest.mark.parametrize(("recency", "mean_place"), [(0, 1 / 2), (2, 3 / 4)])
 def test_draws_are_uniform_or_favour_new_steps_as_asked(recency, mean_place):
-    buffer = ReplayBuffer({"x": Column((), int)}, envs=2, capacity=1000)
+    buffer = ReplayBuffer({"x": ColumnType((), int)}, envs=2, capacity=1000)
     for env, rows in enumerate([300, 900]):
         buffer.extend(env, {"x": np.arange(rows)}, {}, ends_episode=True)
-    places = buffer.draw(40_000, np.random.default_rng(0), recency=recency)
-    assert places.envs.mean() == pytest.approx(3 / 4, abs=0.01)
-    assert (places.positions / buffer.counts[places.envs]).mean() == pytest.approx(mean_place, abs=0.01)
-    assert (places.positions < buffer.counts[places.envs] - 1).all()
+    indices = buffer.draw(40_000, np.random.default_rng(0), recency=recency)
+    assert indices.envs.mean() == pytest.approx(3 / 4, abs=0.01)
+    assert (indices.positions / buffer.counts[indices.envs]).mean() == pytest.approx(mean_place, abs=0.01)
+    assert (indices.positions < buffer.counts[indices.envs] - 1).all()
 
 
 @pytest.mark.parametrize("ends", [None, "declared", "observed"])
 def test_rewards_and_ends_follow_the_new_goal(ends):
-    with trainer(partial(Reach, radius=0.25, ends=ends, cliff=True), envs=1, return_steps=3, **SAC) as run:
+    with trainer(partial(Reach, radius=0.25, ends=ends, cliff=True), envs=1, n_step_return=3, **SAC) as run:
         rollout = collect(run, 400)
         run.algorithm.replay.add(rollout)
         draw = run.algorithm.replay.sources["steps"].draw(2000, np.random.default_rng(0))
@@ -138,7 +138,7 @@ def test_each_frame_is_stored_once_as_bytes_and_depth_keeps_its_detail():
     for name, error in (("bytes", 0), ("floats", 1.001 / 255), ("depth", 0)):
         key = f"observation['{name}']"
         np.testing.assert_allclose(
-            draw.states.observations[key], rollout.observations[key][draw.places.positions, 0], rtol=0, atol=error
+            draw.states.observations[key], rollout.observations[key][draw.indices.positions, 0], rtol=0, atol=error
         )
 
 

@@ -84,7 +84,7 @@ def test_a_camera_teaches_the_best_action():
 
 @pytest.mark.parametrize(("env", "values"), [(Counter, [1.75, 1.5, 1]), (partial(Constant, terminates=False), [2])])
 def test_values_end_at_a_termination_and_run_on_past_a_time_limit(env, values):
-    options = {"steps": 2000, "gamma": 0.5, "return_steps": 1, "learning_rate": 5e-3, "learning_rate_floor": 0}
+    options = {"steps": 2000, "gamma": 0.5, "n_step_return": 1, "learning_rate": 5e-3, "learning_rate_floor": 0}
     with trainer(env, envs=1, **SMALL | options) as run:
         while not run.is_done:
             metrics = run.advance()
@@ -108,7 +108,7 @@ def test_demonstrations_fill_half_of_each_batch(has_rewards):
     gambol.record(expert, Reach, episodes=4, frames=False, out="demos", quiet=True)
     for path in () if has_rewards else Path("demos").iterdir():
         np.savez(path, **{name: array for name, array in np.load(path).items() if name != "reward"})
-    with trainer(Reach, demos="demos", her=False, return_steps=1, prior="BROWN", **BRIEF) as run:
+    with trainer(Reach, demos="demos", her=False, n_step_return=1, prior="BROWN", **BRIEF) as run:
         run.advance()
         drawn = run.algorithm.replay.draw(batches=3)
         divisor = run.algorithm.replay.metrics()["replay/reward_scale"]
@@ -149,7 +149,7 @@ class Episodic(Drifting):
 
 @pytest.mark.parametrize(("signal", "bonuses"), [(Drifting, {3}), (Episodic, {0, 1, 2})])
 def test_a_bonus_is_scored_when_it_is_drawn_unless_it_follows_episodes(signal, bonuses):
-    options = {"signals": [signal, "extrinsic:strength=0"], "return_steps": 1, "learning_starts": 999}
+    options = {"signals": [signal, "extrinsic:strength=0"], "n_step_return": 1, "learning_starts": 999}
     with trainer(Walk, **BRIEF | options) as run:
         for _ in range(3):
             run.advance()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gambol.actors.play import Actor, Observer, Outcome, play, success_rate
+from gambol.actors.play import Actor, EpisodeOutcome, Observer, play, success_rate
 from gambol.envs.batch import EnvBatch, EnvStep
 from gambol.errors import log
 from gambol.spaces.actions import ActionLayout
@@ -20,7 +20,7 @@ _LEAST_STEP_LIMIT = 5000
 class EvaluationResult:
     """The episodes of one evaluation."""
 
-    outcomes: list[Outcome]
+    outcomes: list[EpisodeOutcome]
     jitter: float | None
     trace: list[np.ndarray]  # the first episode's first actions
     step_limit: int

@@ -29,7 +29,7 @@ class Observer:
         """The envs have stepped. `playing` marks those whose episode this step belongs to."""
 
 
-class Outcome(NamedTuple):
+class EpisodeOutcome(NamedTuple):
     """How one episode went."""
 
     total_reward: float
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 def play(
     actor: Actor, envs: EnvBatch, seeds: Sequence[int], *, step_limit: int, observers: Sequence[Observer] = ()
-) -> list[Outcome]:
+) -> list[EpisodeOutcome]:
     """Play one episode from each seed, side by side. There may be fewer seeds than envs."""
     observations = envs.reset(seeds)
     state = actor.initial_state(envs.count)
@@ -67,7 +67,7 @@ def play(
                 break
 
     columns = zip(returns.tolist(), lengths.tolist(), success_flags(successes), playing.tolist(), strict=True)
-    return [Outcome(*column) for column in columns][: len(seeds)]
+    return [EpisodeOutcome(*column) for column in columns][: len(seeds)]
 
 
 def success_rate(successes: Sequence[bool | None]) -> float | None:

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from gambol.actors.play import Actor, Observer, Outcome, play, success_rate
+from gambol.actors.play import Actor, EpisodeOutcome, Observer, play, success_rate
 from gambol.config.data import RecordOptions
 from gambol.envs.batch import EnvStep
 from gambol.envs.local import LocalEnvs
@@ -70,7 +70,7 @@ class Recorder:
         step_budget = options.steps or (_DEFAULT_STEPS if counts_steps else math.inf)
         total = options.episodes or int(step_budget)
         steps = 0
-        whole: list[Outcome] = []
+        whole: list[EpisodeOutcome] = []
         with progress("Recording", total, "steps" if counts_steps else "episodes", quiet=quiet) as advance:
             while steps < step_budget and recording.episodes != options.episodes:
                 step_limit = int(min(step_budget - steps, options.steps or _LONGEST_EPISODE))

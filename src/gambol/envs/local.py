@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from gambol.envs.batch import EnvStep, Restored, episode_success
-from gambol.envs.replay import ReplayableEnv
+from gambol.envs.restorable import RestorableEnv
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
@@ -50,7 +50,7 @@ class LocalEnvs:
         self.count = len(envs)
         self.observation_layout = ObservationLayout(envs[0].observation_space)
         self.action_layout = ActionLayout(envs[0].action_space)
-        self._envs = [ReplayableEnv(env, name, index, replay_cap) for index, env in enumerate(envs, first_index)]
+        self._envs = [RestorableEnv(env, name, index, replay_cap) for index, env in enumerate(envs, first_index)]
         self._one_episode = one_episode
         self._owns = owns
         self._idle_rows: set[int] = set()
@@ -136,7 +136,7 @@ class LocalEnvs:
         return step
 
 
-def observe(envs: Sequence[ReplayableEnv], layout: ObservationLayout) -> Observations:
+def observe(envs: Sequence[RestorableEnv], layout: ObservationLayout) -> Observations:
     """The envs' present observations, copied and checked."""
     try:
         return layout.stack([env.observation for env in envs])

@@ -37,7 +37,10 @@ def usable_cores() -> int:
 
 
 class EnvSupply:
-    """Makes the env to learn its spaces. That env is the first of the next batch, so that none is made in vain."""
+    """Describes an env, and opens batches of it.
+
+    One env is made at once, to read its spaces. Making one may be slow, so the next batch reuses it.
+    """
 
     def __init__(self, source: EnvSource, envs: int, *, native: bool = False) -> None:
         self.source = source

@@ -40,7 +40,7 @@ _POSITIVE = real(0, 1e6, above=True)
 _SIG_NUMBER = Number("sig", _DEFAULT_SIG, _POSITIVE)
 _RATE_NUMBER = Number("l", 1, _POSITIVE)
 
-KERNELS: dict[str, Entry] = {
+PRIOR_KERNELS: dict[str, Entry] = {
     "SE": Entry(squared_exponential, (_SIG_NUMBER, _RATE_NUMBER)),
     "RBF": Entry(radial_basis, (_RATE_NUMBER,)),
     "BROWN": Entry(brownian, (Number("f", 0.02, _POSITIVE),)),
@@ -52,7 +52,7 @@ def covariance(kernel: Kernel, size: int) -> np.ndarray:
     """Return the float64 covariance of times 0 … size − 1. A user's function is called with two numbers at a time."""
     s, t = np.indices((size, size), dtype=np.float64)
     if isinstance(kernel, str):
-        function, numbers = parse_spec(kernel, KERNELS, "prior kernel")
+        function, numbers = parse_spec(kernel, PRIOR_KERNELS, "prior kernel")
         return function(s, t, *numbers)
     if not callable(kernel):
         raise InputError(f"a prior's kernel is a name or a function k(s, t), got {kernel!r}")

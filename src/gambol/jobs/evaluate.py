@@ -27,7 +27,7 @@ from gambol.spaces.observations import Observations
 
 
 class Evaluator:
-    """Checks everything at once, so that a video that cannot be made is refused before any episode runs."""
+    """Measures and films a trained agent. A video that cannot be made is refused before any episode runs."""
 
     def __init__(self, agent: Agent, env: Any, options: EvalOptions, wrappers: Sequence[Wrapper] | None) -> None:
         self._agent = agent
@@ -54,7 +54,7 @@ class Evaluator:
         return result.summary() | {"returns": result.returns}
 
     def film(self) -> None:
-        """Play the first episodes again, drawing them."""
+        """Play from the first seeds again, drawing each step. Sampled actions get new noise, and so may differ."""
         env = self._filmed_env
         if env is None or self._video is None:
             return

@@ -37,6 +37,7 @@ def record(
     options: RecordOptions,
     wrappers: Sequence[Wrapper] | None,
     folder: Path,
+    *,
     quiet: bool,
 ) -> dict[str, Any]:
     """Write episodes into `folder`, and return what `gambol record --json` prints."""

@@ -18,7 +18,7 @@ from gambol.training.trainer import Trainer
 
 
 def resume(
-    folder: RunFolder, env: Any, settings: Settings, custom: Custom, callbacks: Sequence[Callback], quiet: bool
+    folder: RunFolder, env: Any, settings: Settings, custom: Custom, callbacks: Sequence[Callback], *, quiet: bool
 ) -> Agent:
     """Go on with an agent's run, with the few `settings` that may change."""
     for name, setting in settings.items():

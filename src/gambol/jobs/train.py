@@ -22,7 +22,13 @@ _CHECKPOINTS_PER_RUN = 10
 
 
 def train(
-    env: Any, settings: Settings, custom: Custom, folder: RunFolder | None, callbacks: Sequence[Callback], quiet: bool
+    env: Any,
+    settings: Settings,
+    custom: Custom,
+    folder: RunFolder | None,
+    callbacks: Sequence[Callback],
+    *,
+    quiet: bool,
 ) -> Agent:
     """Train a new agent. Without a folder nothing is written."""
     if folder is not None:

@@ -18,6 +18,7 @@ from gambol.learn.consistency import Augment
 from gambol.learn.rewards import Rewards
 from gambol.learn.rollout import Rollout
 from gambol.nets.adam import FlatAdam
+from gambol.nets.tensors import to_tensors
 from gambol.policy.network import Policy
 from gambol.runs.folder import RunFolder
 from gambol.storage import Tree
@@ -117,6 +118,13 @@ class OnPolicyAlgorithm(Algorithm):
         self.optimizer = FlatAdam(policy)
         self.rewards = Rewards(config, policy, signals, envs=envs)
 
+    def observe(self, rollout: Rollout) -> None:
+        """Take a rollout into the running moments that standardise the observations."""
+        policy = self.policy
+        valid_rows = {name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()}
+        observations = to_tensors(valid_rows, policy.device)
+        policy.update_moments(policy.encoder.flatten(observations), observations)
+
     def restart(self, envs: np.ndarray) -> None:
         self.rewards.restart(envs)
 
@@ -134,10 +142,6 @@ class GradientAlgorithm(OnPolicyAlgorithm):
     @abstractmethod
     def compute_gradient(self, rollout: Rollout, rewards: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
         """In a worker: the unclipped gradient for a rollout with these rewards, and metrics."""
-
-    @abstractmethod
-    def observe(self, rollout: Rollout) -> None:
-        """In the learner: take a worker's rollout into the moments of the observations."""
 
     @abstractmethod
     def apply_gradient(self, gradient: np.ndarray, remaining: float) -> dict[str, float]:

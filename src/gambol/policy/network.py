@@ -289,7 +289,7 @@ class Policy(nn.Module):
             entropy = entropy + branch_entropy
         return log_prob, entropy
 
-    def moments(self, rows: Tensor | PolicyInputs) -> dict[str, float]:
+    def distribution_metrics(self, rows: Tensor | PolicyInputs) -> dict[str, float]:
         """Return the average size of π's mean and σ, and with a prior of ρ's too, for the logs."""
         if self.std is None:
             return {}

@@ -27,7 +27,7 @@ _CLOSING_FIGURES = ("return_mean", "return_std", "success_rate")
 
 
 class TrainingEvaluator:
-    """It has envs and noise of its own, so that evaluating never changes what is learnt."""
+    """Evaluates the policy in training. Its envs and noise are its own, so it never changes what is learnt."""
 
     def __init__(self, setup: TrainingSetup, policy: Policy) -> None:
         self._setup = setup

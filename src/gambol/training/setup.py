@@ -16,7 +16,7 @@ from gambol.envs.supply import EnvSupply
 from gambol.envs.view import View
 from gambol.errors import InputError
 from gambol.explore import Noise, make_noise
-from gambol.explore.kernels import KERNELS
+from gambol.explore.kernels import PRIOR_KERNELS
 from gambol.explore.noise_table import NOISES, is_factory
 from gambol.explore.specs import parse_spec
 from gambol.learn.backend import choose_backend
@@ -110,7 +110,7 @@ class TrainingSetup:
 def make_setup(env: Any, settings: Settings, custom: Custom) -> TrainingSetup:
     """Make the env once, and resolve the user's settings for it."""
     given = given_values(settings)
-    for name, table, own in (("noise", NOISES, custom.noise), ("prior", KERNELS, custom.kernel)):
+    for name, table, own in (("noise", NOISES, custom.noise), ("prior", PRIOR_KERNELS, custom.kernel)):
         if given.get(name) is not None and own is None:  # checked here, where the file and key are still known
             parse_value(partial(parse_spec, table=table, kind=name), *settings[name])
     wrappers = given.get("wrappers", ()) if custom.wrappers is None else custom.wrappers

@@ -15,9 +15,9 @@ from gambol.signals import Signal
 from gambol.signals.table import SIGNALS
 
 
-def make_signals(config: Config, supply: EnvSupply, objects: Sequence[Any]) -> list[Signal]:
-    """Build the run's signals. `objects` are those, or their classes, that stand as CUSTOM in the config."""
-    remaining = iter(objects)
+def make_signals(config: Config, supply: EnvSupply, custom_signals: Sequence[Any]) -> list[Signal]:
+    """Build the run's signals. `custom_signals` are those, or their classes, that stand as CUSTOM in the config."""
+    remaining = iter(custom_signals)
     signals: list[Signal] = []
     for spec in added(config.rewards.signals):
         signal: Any = next(remaining, spec.name) if spec.name == CUSTOM else _find(spec)

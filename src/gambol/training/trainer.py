@@ -26,6 +26,8 @@ from gambol.training.setup import TrainingSetup
 from gambol.training.signals import make_signals
 from gambol.training.stopwatch import Stopwatch
 
+_TASK_OPTIONS = ("env_kwargs", "wrappers", "eval_step_limit")
+
 
 class Trainer(Job):
     """Each update collects a rollout through a placement, and gives it to an algorithm. It knows neither kind.
@@ -99,9 +101,9 @@ class Trainer(Job):
         return Evaluation(metrics | self._time_metrics(), score, components={"evaluation": {"return_mean": score}})
 
     def stored_score(self, checkpoint: Checkpoint) -> float | None:
-        """A return that was earned in another env does not count."""
+        """A return that was earned in another env, or under another step limit, does not count."""
         stored = checkpoint.header
-        same_options = all(stored.options.get(name) == self.header.options[name] for name in ("env_kwargs", "wrappers"))
+        same_options = all(stored.options.get(name) == self.header.options[name] for name in _TASK_OPTIONS)
         if not (same_options and is_same_env(stored.subject, self.header.subject)):
             return None
         return float(checkpoint.components["evaluation"]["return_mean"])

@@ -13,7 +13,6 @@ from gambol.algorithms.actor_critic.algorithm import ActorCritic
 from gambol.algorithms.actor_critic.samples import LossTerms, Samples
 from gambol.learn.algorithm import GradientAlgorithm
 from gambol.learn.rollout import Rollout
-from gambol.nets.tensors import to_tensors
 
 _ADVANTAGE_EPSILON = 1e-8
 
@@ -42,18 +41,13 @@ class A2C(ActorCritic, GradientAlgorithm):
         gradient, terms = self.gradient(samples)
         return gradient.cpu().numpy(), self._loss_metrics(samples, terms)
 
-    def observe(self, rollout: Rollout) -> None:
-        policy = self.policy
-        valid_rows = {name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()}
-        observations = to_tensors(valid_rows, policy.device)
-        policy.update_moments(policy.encoder.flatten(observations), observations)
-
     def apply_gradient(self, gradient: np.ndarray, remaining: float) -> dict[str, float]:
         learning_rate = self.learning_rate(remaining)
         on_device = torch.tensor(gradient, device=self.policy.device)
         norm = self.optimizer.apply(on_device, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
         self.check_finite(norm, weights=self.optimizer.weights)
-        return self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
+        metrics = self.optimizer_metrics(grad_norm=norm, learning_rate=learning_rate)
+        return metrics | {"train/entropy_coeff": self.options.ent_coef}
 
     def gradient(self, samples: Samples) -> tuple[Tensor, LossTerms]:
         """The flat gradient of the loss on all samples, and the loss's terms as numbers. No weight changes."""

@@ -143,8 +143,8 @@ class ActorCritic(OnPolicyAlgorithm):
                 metrics["train/explained_variance"] = 1 - float((targets - values).var(dtype=np.float64)) / variance
         if self.consistency is not None:
             metrics |= self.consistency.take_metrics()
-        stride = len(samples.inputs) // _ROWS_FOR_MOMENTS | 1  # odd, so that the rows come from all envs
-        return metrics | self.policy.moments(samples.inputs[::stride])
+        stride = len(samples.inputs) // _ROWS_FOR_MOMENTS | 1  # odd, since the count of envs is usually even
+        return metrics | self.policy.distribution_metrics(samples.inputs[::stride])
 
     def optimizer_metrics(self, *, grad_norm: float, learning_rate: float) -> dict[str, float]:
         return {

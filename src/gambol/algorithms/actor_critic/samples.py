@@ -29,7 +29,14 @@ class LossTerms(NamedTuple):
 
 
 # The columns of such a log, for the kernels.
-LOSS, POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION, GRAD_NORM, LOG_COLUMNS = range(8)
+LOSS = LossTerms._fields.index("loss")
+POLICY_LOSS = LossTerms._fields.index("policy_loss")
+VALUE_LOSS = LossTerms._fields.index("value_loss")
+ENTROPY = LossTerms._fields.index("entropy")
+APPROX_KL = LossTerms._fields.index("approx_kl")
+CLIP_FRACTION = LossTerms._fields.index("clip_fraction")
+GRAD_NORM = len(LossTerms._fields)
+LOG_COLUMNS = GRAD_NORM + 1
 
 
 def total_loss(policy_loss: Tensor, value_loss: Tensor, entropy: Tensor, *, vf_coef: float, ent_coef: float) -> Tensor:

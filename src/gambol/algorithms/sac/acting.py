@@ -10,7 +10,7 @@ from gambol.algorithms.sac.features import vector_features
 from gambol.algorithms.sac.networks import Actor
 from gambol.algorithms.sac.policy import LARGEST_ACTION
 from gambol.explore import Noise
-from gambol.learn.replay.experience import States
+from gambol.learn.replay.transitions import States
 from gambol.policy.network import Policy, State
 from gambol.spaces.observations import Observations
 

@@ -1,4 +1,4 @@
-"""SAC in a training run: store each rollout, and then make the updates that its steps have earned."""
+"""SAC in a training run: store each rollout, and then make as many updates as the update-to-data ratio asks."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from gambol.actors.policy import PolicyActor
+from gambol.algorithms.sac.batches import ReplayMemory, check_buffer_size
 from gambol.algorithms.sac.emission import MAX_LAGS, EmittingLearner, Past
 from gambol.algorithms.sac.features import encode, vector_features
 from gambol.algorithms.sac.learner import Batch, Learner
 from gambol.algorithms.sac.networks import Actor
 from gambol.algorithms.sac.options import SACOptions
-from gambol.algorithms.sac.replay import ReplayMemory, check_buffer_size
 from gambol.algorithms.sac.settings import Settings
 from gambol.config.options import Config
 from gambol.config.signals import SignalOptions, added
@@ -73,6 +73,7 @@ class SAC(Algorithm):
         weights = 2 * sum(fan_in * fan_out for fan_in, fan_out in zip([inputs, *widths], widths, strict=False))
         if weights > MAX_PARAMETERS:
             raise InputError(f"the critics would have about {weights:_} weights; the limit is {MAX_PARAMETERS:_}")
+        # Stored settings do not tell a signal's default gamma from one that was given.
         for signal in added(config.rewards.signals):
             if signal.settings.get("gamma") not in (None, SignalOptions().gamma, config.learn.gamma):
                 raise InputError(

@@ -10,14 +10,14 @@ from gambol.algorithms.sac.policy import LARGEST_ACTION
 from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL, Goals
 from gambol.episodes.demonstrations import read_episodes
 from gambol.errors import InputError, log
-from gambol.learn.replay.experience import Stretch
+from gambol.learn.replay.transitions import Segment
 from gambol.policy.network import Policy
 
 _OUTSIDE = 1.05  # on actions scaled to [-1, 1]
 _NOTABLE_SHARE = 0.01
 
 
-def read_stretches(path: Path, policy: Policy, goals: Goals | None, *, action_rate_penalty: float) -> Iterator[Stretch]:
+def read_segments(path: Path, policy: Policy, goals: Goals | None, *, action_rate_penalty: float) -> Iterator[Segment]:
     """Each episode of a data set, in the policy's spaces. A goal env works out rewards that the data lacks."""
     steps = 0
     outside = 0
@@ -34,7 +34,7 @@ def read_stretches(path: Path, policy: Policy, goals: Goals | None, *, action_ra
                 )
             rewards = goals.rewards(episode.observations[ACHIEVED_GOAL][1:], episode.observations[DESIRED_GOAL][1:])
         jitter = np.concatenate([[0.0], policy.actions.jitter(actions[1:], actions[:-1])])
-        yield Stretch(
+        yield Segment(
             env=0,
             observations=episode.observations,
             prior_means=_prior_means(policy, actions),

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gambol.learn.replay.experience import States
+from gambol.learn.replay.transitions import States
 from gambol.nets.moments import CLIP
 from gambol.nets.tensors import to_tensor, to_tensors
 from gambol.policy.network import Policy

@@ -19,7 +19,7 @@ class SACOptions:
     buffer_size: int = option(1_000_000, whole(1000, 10**10), "steps that the replay buffer keeps")
     learning_starts: int = option(1000, whole(1, 10**12), "steps to collect before the actor starts to learn")
     updates_per_step: float = option(1.0, real(0, 1000, above=True), "gradient steps for each step of an env")
-    return_steps: int = option(1, whole(1, 100), "the n of n-step returns")
+    n_step_return: int = option(1, whole(1, 100), "the n of n-step returns")
     recency: float = option(1.0, real(0, 100), "how strongly draws favour new steps; 0 draws all alike")
     critic_hidden: tuple[int, ...] = option(_UPDATE.critic_hidden, values.widths, "layer widths of each critic")
     tau: float = option(_UPDATE.target_rate, real(0, 1, above=True), "rate at which the target critics follow")

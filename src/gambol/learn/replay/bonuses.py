@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gambol.config.signals import EXTRINSIC
-from gambol.learn.replay.experience import Experience
+from gambol.learn.replay.transitions import Experience
 from gambol.learn.rewards import check_signal_rewards, to_transitions
 from gambol.learn.rollout import Rollout
 from gambol.nets.tensors import to_nested_tensors, to_plain

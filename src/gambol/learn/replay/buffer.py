@@ -14,28 +14,28 @@ _OPEN = -1  # stands for the last position of an episode that has not ended
 _BOOKKEEPING_BYTES = 17  # of a row: its flag, and the two ends of its episode
 
 
-class Column(NamedTuple):
+class ColumnType(NamedTuple):
     """The shape and the type of one row's entry."""
 
     shape: tuple[int, ...]
     dtype: np.dtype | type
 
 
-class Places(NamedTuple):
+class Indices(NamedTuple):
     """Rows of a buffer. A position counts an env's rows from its very first, so it stays valid as the ring turns."""
 
     envs: np.ndarray
     positions: np.ndarray
 
-    def at(self, positions: np.ndarray) -> "Places":
+    def at(self, positions: np.ndarray) -> "Indices":
         """Other positions in the same envs. `positions` may have further axes."""
-        return Places(self.envs.reshape(-1, *[1] * (positions.ndim - 1)), positions)
+        return Indices(self.envs.reshape(-1, *[1] * (positions.ndim - 1)), positions)
 
-    def select(self, rows: np.ndarray) -> "Places":
-        return Places(self.envs[rows], self.positions[rows])
+    def select(self, rows: np.ndarray) -> "Indices":
+        return Indices(self.envs[rows], self.positions[rows])
 
 
-def row_bytes(columns: Mapping[str, Column]) -> int:
+def row_bytes(columns: Mapping[str, ColumnType]) -> int:
     """The memory that one row takes."""
     return _BOOKKEEPING_BYTES + sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in columns.values())
 
@@ -47,7 +47,7 @@ class ReplayBuffer:
     them has no step. So a step's next state is the row after it, and no state is stored twice.
     """
 
-    def __init__(self, columns: Mapping[str, Column], *, envs: int, capacity: int) -> None:
+    def __init__(self, columns: Mapping[str, ColumnType], *, envs: int, capacity: int) -> None:
         self.capacity = capacity
         self.counts = np.zeros(envs, np.int64)  # of the rows that each env has ever added
         self._is_open = np.zeros(envs, bool)  # whether an env's next steps go on from its newest row
@@ -96,19 +96,19 @@ class ReplayBuffer:
         self._last_positions[self._addresses(env, np.arange(first, last + 1))] = last
         self._is_open[env] = False
 
-    def read(self, name: str, places: Places) -> np.ndarray:
-        return self._arrays[name].take(self._addresses(*places), axis=0)
+    def read(self, name: str, indices: Indices) -> np.ndarray:
+        return self._arrays[name].take(self._addresses(*indices), axis=0)
 
-    def first_positions(self, places: Places) -> np.ndarray:
+    def first_positions(self, indices: Indices) -> np.ndarray:
         """Where each row's episode starts, or else its oldest row that is left."""
-        return np.maximum(self._first_positions[self._addresses(*places)], self.oldest[places.envs])
+        return np.maximum(self._first_positions[self._addresses(*indices)], self.oldest[indices.envs])
 
-    def last_positions(self, places: Places) -> np.ndarray:
+    def last_positions(self, indices: Indices) -> np.ndarray:
         """Where each row's episode ends, or for an episode under way, its newest row."""
-        last = self._last_positions[self._addresses(*places)]
-        return np.where(last == _OPEN, self.counts[places.envs] - 1, last)
+        last = self._last_positions[self._addresses(*indices)]
+        return np.where(last == _OPEN, self.counts[indices.envs] - 1, last)
 
-    def draw(self, count: int, generator: np.random.Generator, *, history: int = 0, recency: float = 0.0) -> Places:
+    def draw(self, count: int, generator: np.random.Generator, *, history: int = 0, recency: float = 0.0) -> Indices:
         """Draw rows that have a step. The buffer must hold one.
 
         Args:
@@ -118,16 +118,16 @@ class ReplayBuffer:
         oldest = self.oldest
         lowest = np.where(oldest > 0, oldest + history, 0)
         sizes = self.counts - lowest
-        places = Places(np.empty(count, np.int64), np.empty(count, np.int64))
+        indices = Indices(np.empty(count, np.int64), np.empty(count, np.int64))
         missing = np.arange(count)
         while len(missing):
             envs = sizes.cumsum().searchsorted(generator.integers(sizes.sum(), size=len(missing)), side="right")
             shares = generator.random(len(missing)) ** (1 / (1 + recency))
             positions = lowest[envs] + np.minimum((shares * sizes[envs]).astype(np.int64), sizes[envs] - 1)
-            places.envs[missing] = envs
-            places.positions[missing] = positions
-            missing = missing[~self.read(_HAS_STEP, Places(envs, positions))]
-        return places
+            indices.envs[missing] = envs
+            indices.positions[missing] = positions
+            missing = missing[~self.read(_HAS_STEP, Indices(envs, positions))]
+        return indices
 
     def has_steps(self) -> bool:
         return bool(self._arrays[_HAS_STEP].any())
@@ -135,11 +135,11 @@ class ReplayBuffer:
     def export_since(self, counts: np.ndarray) -> Tree:
         """The rows added since the envs had these `counts`, and the last before, which may have gained a step."""
         starts = np.maximum(counts - 1, self.oldest)
-        places = _span(starts, self.counts)
+        indices = _span(starts, self.counts)
         return {
             "starts": starts,
             "stops": self.counts.copy(),
-            "rows": {name: self.read(name, places) for name in self._arrays},
+            "rows": {name: self.read(name, indices) for name in self._arrays},
         }
 
     def state_dict(self) -> Tree:
@@ -152,9 +152,9 @@ class ReplayBuffer:
         self._is_open[:] = state["is_open"]
 
     def import_rows(self, export: Tree) -> None:
-        places = _span(export["starts"], export["stops"])
-        is_kept = (places.positions >= self.oldest[places.envs]) & (places.positions < self.counts[places.envs])
-        addresses = self._addresses(*places.select(is_kept))
+        indices = _span(export["starts"], export["stops"])
+        is_kept = (indices.positions >= self.oldest[indices.envs]) & (indices.positions < self.counts[indices.envs])
+        addresses = self._addresses(*indices.select(is_kept))
         for name, array in self._arrays.items():
             array[addresses] = export["rows"][name][is_kept]
 
@@ -174,7 +174,7 @@ class ReplayBuffer:
         return np.asarray(envs * self.capacity + positions % self.capacity)
 
 
-def _span(starts: np.ndarray, stops: np.ndarray) -> Places:
+def _span(starts: np.ndarray, stops: np.ndarray) -> Indices:
     """All positions from each env's start up to its stop."""
     envs = np.repeat(np.arange(len(starts)), stops - starts)
-    return Places(envs, np.concatenate([np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]))
+    return Indices(envs, np.concatenate([np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]))

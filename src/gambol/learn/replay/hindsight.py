@@ -6,7 +6,7 @@ import numpy as np
 
 from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL, Goals
 from gambol.errors import log
-from gambol.learn.replay.buffer import Places, ReplayBuffer
+from gambol.learn.replay.buffer import Indices, ReplayBuffer
 from gambol.spaces.observations import Observations
 from gambol.storage import Tree
 
@@ -15,7 +15,7 @@ _REWARD_TOLERANCE = 1e-4
 
 
 class Relabelled(NamedTuple):
-    """Stretches of n steps under other goals."""
+    """Segments of n steps under other goals."""
 
     goals: np.ndarray  # (batch, ...)
     rewards: np.ndarray  # (batch, n)
@@ -54,13 +54,13 @@ class Hindsight:
         return is_goal_end
 
     def relabel(
-        self, buffer: ReplayBuffer, places: Places, steps: Places, generator: np.random.Generator
+        self, buffer: ReplayBuffer, indices: Indices, steps: Indices, generator: np.random.Generator
     ) -> Relabelled:
         """Give each place a goal that its episode achieved later, and score the (batch, n) `steps` from it anew."""
-        later = generator.integers(places.positions + 1, buffer.last_positions(places), endpoint=True)
-        goals = buffer.read(ACHIEVED_GOAL, places.at(later))
+        later = generator.integers(indices.positions + 1, buffer.last_positions(indices), endpoint=True)
+        goals = buffer.read(ACHIEVED_GOAL, indices.at(later))
         shape = steps.positions.shape
-        achieved = buffer.read(ACHIEVED_GOAL, Places(steps.envs, steps.positions + 1)).reshape(-1, *goals.shape[1:])
+        achieved = buffer.read(ACHIEVED_GOAL, Indices(steps.envs, steps.positions + 1)).reshape(-1, *goals.shape[1:])
         desired = goals.repeat(shape[1], axis=0)
         rewards = self._goals.rewards(achieved, desired)
         ends = self._goals.reached(achieved, desired, rewards) if self.terminates_at_goal else np.zeros(shape, bool)

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from gambol.learn.replay.buffer import Arrays, Column, Places, ReplayBuffer
+from gambol.learn.replay.buffer import Arrays, ColumnType, Indices, ReplayBuffer
 from gambol.spaces.observations import Field, ObservationLayout, Observations
 from gambol.spaces.tree import leaves
 
@@ -27,10 +27,10 @@ class StateCodec:
         self._quantized = {
             field.name for field in layout.fields if _is_float_colour(field, leaf_spaces[field.path], frame_stack)
         }
-        self.columns = {PRIOR_MEAN: Column((prior_dims,), np.float32)}
+        self.columns = {PRIOR_MEAN: ColumnType((prior_dims,), np.float32)}
         for field in layout.fields:
             shape = field.shape[1:] if self.history else field.shape
-            self.columns[field.name] = Column(shape, np.uint8 if field.name in self._quantized else field.dtype)
+            self.columns[field.name] = ColumnType(shape, np.uint8 if field.name in self._quantized else field.dtype)
 
     def encode(self, observations: Observations, prior_means: np.ndarray) -> Arrays:
         """The rows for a batch of states."""
@@ -43,14 +43,14 @@ class StateCodec:
             rows[field.name] = values
         return rows
 
-    def observations(self, buffer: ReplayBuffer, places: Places) -> Observations:
-        """The observations at a flat list of places. An episode's first one fills the stack, as it does in the env."""
+    def observations(self, buffer: ReplayBuffer, indices: Indices) -> Observations:
+        """The observations at a flat list of indices. An episode's first one fills the stack, as it does in the env."""
         if self.history:
-            earlier = places.positions[:, None] + np.arange(-self.history, 1)
-            places = places.at(np.maximum(earlier, buffer.first_positions(places)[:, None]))
+            earlier = indices.positions[:, None] + np.arange(-self.history, 1)
+            indices = indices.at(np.maximum(earlier, buffer.first_positions(indices)[:, None]))
         observations = {}
         for field in self._fields:
-            values = buffer.read(field.name, places)
+            values = buffer.read(field.name, indices)
             if field.name in self._quantized:
                 black, white = field.bounds
                 values = (black + values.astype(field.dtype) * ((white - black) / _WHITE)).astype(

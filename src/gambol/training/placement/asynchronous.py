@@ -122,7 +122,6 @@ class AsynchronousWorkers(Placement):
     def _metrics(self, known: dict[str, float]) -> dict[str, float]:
         """RLlib's names for the `known` metrics, and how the workers keep up."""
         metrics = {alias: known[tag] for alias, tag in _RLLIB_NAMES.items() if tag in known}
-        metrics["train/entropy_coeff"] = self.algorithm.options.ent_coef
         metrics["workers/dropped"] = self._dropped
         if self._staleness:
             metrics["workers/staleness_mean"] = sum(self._staleness) / len(self._staleness)

@@ -1,4 +1,4 @@
-"""Episodes in, and transitions of n steps out."""
+"""Stored episodes as transitions of n steps, which bootstrap at a time limit and not at a termination."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gambol.envs.goals import DESIRED_GOAL
-from gambol.learn.replay.buffer import Column, Places, ReplayBuffer
+from gambol.learn.replay.buffer import ColumnType, Indices, ReplayBuffer
 from gambol.learn.replay.hindsight import RELABELLED_SHARE, Hindsight
 from gambol.learn.replay.states import PRIOR_MEAN, StateCodec
 from gambol.learn.rollout import Rollout
@@ -22,7 +22,7 @@ GOAL_END = "goal_end"  # a termination at the goal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stretch:
+class Segment:
     """N consecutive steps of one episode, with their N + 1 states."""
 
     env: int
@@ -45,10 +45,10 @@ class States(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Draw:
+class ReplayBatch:
     """A batch of transitions, each of up to n steps. The sums over those steps are discounted."""
 
-    places: Places
+    indices: Indices
     states: States
     actions: np.ndarray
     rewards: np.ndarray  # the env's, unscaled
@@ -60,19 +60,19 @@ class Draw:
 Score = Callable[[Observations, np.ndarray, Observations], np.ndarray]  # the signals' bonus for single steps
 
 
-def step_columns(action_width: int) -> dict[str, Column]:
+def step_columns(action_width: int) -> dict[str, ColumnType]:
     """What a buffer holds of each step."""
     return {
-        ACTION: Column((action_width,), np.float32),
-        REWARD: Column((), np.float32),
-        PENALTY: Column((), np.float32),
-        BONUS: Column((), np.float32),
-        TERMINATED: Column((), bool),
-        GOAL_END: Column((), bool),
+        ACTION: ColumnType((action_width,), np.float32),
+        REWARD: ColumnType((), np.float32),
+        PENALTY: ColumnType((), np.float32),
+        BONUS: ColumnType((), np.float32),
+        TERMINATED: ColumnType((), bool),
+        GOAL_END: ColumnType((), bool),
     }
 
 
-def split_rollout(rollout: Rollout, *, penalties: np.ndarray, bonuses: np.ndarray) -> Iterator[Stretch]:
+def split_rollout(rollout: Rollout, *, penalties: np.ndarray, bonuses: np.ndarray) -> Iterator[Segment]:
     """Cut each env's steps where its episodes end. `penalties` and `bonuses` are (steps, envs)."""
     ends = rollout.ends
     end_numbers = {
@@ -93,7 +93,7 @@ def split_rollout(rollout: Rollout, *, penalties: np.ndarray, bonuses: np.ndarra
                     for name, rows in observations.items():
                         rows[-1] = ends.observations[name][end]
                 steps = (slice(start, t + 1), env)
-                yield Stretch(
+                yield Segment(
                     env=env,
                     observations=observations,
                     prior_means=prior_means,
@@ -112,7 +112,7 @@ class Experience:
     """A replay buffer with the meaning of its columns: n-step returns, and with `hindsight`, other goals.
 
     Args:
-        return_steps: The n of n-step returns. A transition is shorter where its episode ends sooner.
+        n_step_return: The n of n-step returns. A transition is shorter where its episode ends sooner.
         clip_reward: A bound on the env's reward of each step.
         recency: How strongly draws favour new steps, as in `ReplayBuffer.draw`.
     """
@@ -124,35 +124,35 @@ class Experience:
         hindsight: Hindsight | None,
         *,
         gamma: float,
-        return_steps: int,
+        n_step_return: int,
         clip_reward: float | None = None,
         recency: float = 0.0,
     ) -> None:
         self.buffer = buffer
         self._codec = codec
         self._hindsight = hindsight
-        self._discounts = gamma ** np.arange(return_steps + 1)
-        self._offsets = np.arange(return_steps)
+        self._discounts = gamma ** np.arange(n_step_return + 1)
+        self._offsets = np.arange(n_step_return)
         self._clip_reward = clip_reward
         self._recency = recency
 
-    def add(self, stretch: Stretch) -> None:
-        terminated = np.zeros(len(stretch.rewards), bool)
-        terminated[-1] = stretch.terminated
+    def add(self, segment: Segment) -> None:
+        terminated = np.zeros(len(segment.rewards), bool)
+        terminated[-1] = segment.terminated
         goal_ends = np.zeros_like(terminated)
         if self._hindsight is not None:
-            following = {name: rows[1:] for name, rows in stretch.observations.items()}
-            goal_ends = self._hindsight.is_goal_end(following, stretch.rewards, terminated, succeeded=stretch.succeeded)
+            following = {name: rows[1:] for name, rows in segment.observations.items()}
+            goal_ends = self._hindsight.is_goal_end(following, segment.rewards, terminated, succeeded=segment.succeeded)
         steps = {
-            ACTION: stretch.actions,
-            REWARD: stretch.rewards,
-            PENALTY: stretch.penalties,
-            BONUS: stretch.bonuses,
+            ACTION: segment.actions,
+            REWARD: segment.rewards,
+            PENALTY: segment.penalties,
+            BONUS: segment.bonuses,
             TERMINATED: terminated,
             GOAL_END: goal_ends,
         }
-        states = self._codec.encode(stretch.observations, stretch.prior_means)
-        self.buffer.extend(stretch.env, states, steps, ends_episode=stretch.ends_episode)
+        states = self._codec.encode(segment.observations, segment.prior_means)
+        self.buffer.extend(segment.env, states, steps, ends_episode=segment.ends_episode)
 
     def shaped(self, rewards: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         """The env's rewards as they are learnt from, before scaling."""
@@ -160,13 +160,13 @@ class Experience:
             rewards = rewards.clip(-self._clip_reward, self._clip_reward)
         return rewards - penalties
 
-    def draw(self, count: int, generator: np.random.Generator, score: Score | None = None) -> Draw:
+    def draw(self, count: int, generator: np.random.Generator, score: Score | None = None) -> ReplayBatch:
         """Draw transitions. `score` adds to the stored bonuses, for every step within each transition."""
         buffer = self.buffer
-        places = buffer.draw(count, generator, history=self._codec.history, recency=self._recency)
-        last = buffer.last_positions(places)[:, None]
-        wanted = places.positions[:, None] + self._offsets
-        steps = places.at(np.minimum(wanted, last - 1))
+        indices = buffer.draw(count, generator, history=self._codec.history, recency=self._recency)
+        last = buffer.last_positions(indices)[:, None]
+        wanted = indices.positions[:, None] + self._offsets
+        steps = indices.at(np.minimum(wanted, last - 1))
         rewards = buffer.read(REWARD, steps)
         terminated = buffer.read(TERMINATED, steps)
 
@@ -174,7 +174,7 @@ class Experience:
         if self._hindsight is not None:
             rows = np.flatnonzero(generator.random(count) < RELABELLED_SHARE)
             if len(rows):
-                relabelled = self._hindsight.relabel(buffer, places.select(rows), steps.select(rows), generator)
+                relabelled = self._hindsight.relabel(buffer, indices.select(rows), steps.select(rows), generator)
                 rewards[rows] = relabelled.rewards
                 if self._hindsight.terminates_at_goal:
                     terminated[rows] &= ~buffer.read(GOAL_END, steps.select(rows))
@@ -186,18 +186,19 @@ class Experience:
         weights = counts * self._discounts[:-1]
         bonuses = buffer.read(BONUS, steps)
         if score is not None:
-            counted = Places(np.broadcast_to(steps.envs, counts.shape)[counts], steps.positions[counts])
+            counted = Indices(np.broadcast_to(steps.envs, counts.shape)[counts], steps.positions[counts])
             bonuses[counts] += score(*self.single_steps(counted))
 
-        states = self.states(places)
-        next_states = self.states(places.at(places.positions + lengths))
+        states = self.states(indices)
+        next_states = self.states(indices.at(indices.positions + lengths))
         if relabelled is not None:
             states.observations[DESIRED_GOAL][rows] = relabelled.goals
             next_states.observations[DESIRED_GOAL][rows] = relabelled.goals
-        return Draw(
-            places=places,
+        # Only a termination ends the return. At a time limit the discount stays, so the final state is bootstrapped.
+        return ReplayBatch(
+            indices=indices,
             states=states,
-            actions=buffer.read(ACTION, places),
+            actions=buffer.read(ACTION, indices),
             rewards=(weights * self.shaped(rewards, buffer.read(PENALTY, steps))).sum(axis=1),
             bonuses=(weights * bonuses).sum(axis=1),
             discounts=self._discounts[lengths] * ~(terminated & counts).any(axis=1),
@@ -210,13 +211,13 @@ class Experience:
         """Steps as they happened, all equally likely."""
         return self.single_steps(self.buffer.draw(count, generator, history=self._codec.history))
 
-    def single_steps(self, places: Places) -> tuple[Observations, np.ndarray, Observations]:
-        """The observations, the actions and the next observations at these places."""
+    def single_steps(self, indices: Indices) -> tuple[Observations, np.ndarray, Observations]:
+        """The observations, the actions and the next observations at these indices."""
         return (
-            self._codec.observations(self.buffer, places),
-            self.buffer.read(ACTION, places),
-            self._codec.observations(self.buffer, places.at(places.positions + 1)),
+            self._codec.observations(self.buffer, indices),
+            self.buffer.read(ACTION, indices),
+            self._codec.observations(self.buffer, indices.at(indices.positions + 1)),
         )
 
-    def states(self, places: Places) -> States:
-        return States(self._codec.observations(self.buffer, places), self.buffer.read(PRIOR_MEAN, places))
+    def states(self, indices: Indices) -> States:
+        return States(self._codec.observations(self.buffer, indices), self.buffer.read(PRIOR_MEAN, indices))

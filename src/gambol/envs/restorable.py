@@ -16,7 +16,7 @@ from gambol.storage import Tree, digest
 _LEGACY = "legacy np_random"  # with its space, this is the name of no attribute
 
 
-class ReplayableEnv:
+class RestorableEnv:
     """Keeps the env's random state at the last reset and the actions since, up to `cap`, and checks its results."""
 
     def __init__(self, env: gymnasium.Env, name: str, index: int, cap: int) -> None:

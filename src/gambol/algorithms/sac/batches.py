@@ -1,4 +1,4 @@
-"""All that SAC learns from: its own steps and any demonstrations, drawn as batches with scaled rewards."""
+"""SAC's batches: n-step transitions of its own steps and of any demonstrations, with scaled rewards."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError
 from gambol.learn.replay.bonuses import Bonuses
-from gambol.learn.replay.buffer import Places, ReplayBuffer, row_bytes
-from gambol.learn.replay.experience import Draw, Experience, States, Stretch, split_rollout, step_columns
+from gambol.learn.replay.buffer import Indices, ReplayBuffer, row_bytes
 from gambol.learn.replay.files import ReplayFiles
 from gambol.learn.replay.hindsight import Hindsight
 from gambol.learn.replay.return_scale import LARGEST_RETURN, ReturnScale
 from gambol.learn.replay.states import StateCodec
+from gambol.learn.replay.transitions import Experience, ReplayBatch, Segment, States, split_rollout, step_columns
 from gambol.learn.rollout import Rollout
 from gambol.policy.network import Policy
 from gambol.runs.folder import RunFolder
@@ -37,7 +37,7 @@ _USABLE_MEMORY = 0.9
 _LONGEST_HORIZON = 1000  # steps over which bonuses are taken to add up, where the discount would allow more
 
 
-class Transitions(NamedTuple):
+class SACBatch(NamedTuple):
     """A batch of n-step transitions, with rewards in the units of the critics' bins."""
 
     states: States
@@ -97,26 +97,24 @@ class ReplayMemory:
         """At the start of a run. From then on they are in its checkpoints, and their files are not read again."""
         if self._options.demos is None:
             return
-        from gambol.algorithms.sac.demonstrations import read_stretches  # other runs start without the readers
+        from gambol.algorithms.sac.demonstrations import read_segments  # other runs start without the readers
 
         penalty = self._config.learn.action_rate_penalty
-        stretches = list(
-            read_stretches(
-                values.data_path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty
-            )
+        segments = list(
+            read_segments(values.data_path(self._options.demos), self._policy, self._goals, action_rate_penalty=penalty)
         )
-        self._add_source(_DEMOS, envs=1, capacity=sum(len(stretch.prior_means) for stretch in stretches))
-        for stretch in stretches:
-            self._add_stretch(_DEMOS, stretch, scale_row=-1)
+        self._add_source(_DEMOS, envs=1, capacity=sum(len(segment.prior_means) for segment in segments))
+        for segment in segments:
+            self._add_segment(_DEMOS, segment, scale_row=-1)
 
     def add(self, rollout: Rollout) -> None:
         """Store new steps, and let the signals learn."""
         penalties = self._config.learn.action_rate_penalty * np.nan_to_num(rollout.jitter)
-        for stretch in split_rollout(rollout, penalties=penalties, bonuses=self._bonuses.score_rollout(rollout)):
-            self._add_stretch(_OWN, stretch, scale_row=stretch.env)
+        for segment in split_rollout(rollout, penalties=penalties, bonuses=self._bonuses.score_rollout(rollout)):
+            self._add_segment(_OWN, segment, scale_row=segment.env)
         self._bonuses.train(self.sources[_OWN], self._generator, new_steps=rollout.steps)
 
-    def draw(self, *, batches: int, lags: int = 0) -> Transitions:
+    def draw(self, *, batches: int, lags: int = 0) -> SACBatch:
         """Several batches, one after another. With `lags`, each transition also brings that many states before it."""
         size = self._options.batch_size
         shares = {_OWN: size - size // 2, _DEMOS: size // 2} if _DEMOS in self.sources and size > 1 else {_OWN: size}
@@ -167,27 +165,27 @@ class ReplayMemory:
             self._codec,
             self._hindsight,
             gamma=self._config.learn.gamma,
-            return_steps=self._options.return_steps,
+            n_step_return=self._options.n_step_return,
             clip_reward=self._config.learn.clip_reward,
             recency=recency,
         )
 
-    def _add_stretch(self, source: str, stretch: Stretch, *, scale_row: int) -> None:
+    def _add_segment(self, source: str, segment: Segment, *, scale_row: int) -> None:
         experience = self.sources[source]
-        experience.add(stretch)
-        self._scale.add(scale_row, experience.shaped(stretch.rewards, stretch.penalties), terminated=stretch.terminated)
-        observations = {name: rows[:-1] for name, rows in stretch.observations.items()}
+        experience.add(segment)
+        self._scale.add(scale_row, experience.shaped(segment.rewards, segment.penalties), terminated=segment.terminated)
+        observations = {name: rows[:-1] for name, rows in segment.observations.items()}
         if self._hindsight is not None:  # the networks also see what was achieved as a goal
             observations = join_observations([observations, observations | {DESIRED_GOAL: observations[ACHIEVED_GOAL]}])
         update_moments(self._policy, observations)
 
-    def _draw_from(self, experience: Experience, count: int, *, lags: int) -> Transitions:
+    def _draw_from(self, experience: Experience, count: int, *, lags: int) -> SACBatch:
         score = self._bonuses.score_steps if self._bonuses.scores_draws else None
         draw = experience.draw(count, self._generator, score)
         past_states, has_past = (
             _past(experience, draw, lags, relabels=self._hindsight is not None) if lags else (None, None)
         )
-        return Transitions(
+        return SACBatch(
             states=draw.states,
             actions=draw.actions,
             rewards=self._scaled_rewards(draw).astype(np.float32),
@@ -197,28 +195,28 @@ class ReplayMemory:
             has_past=has_past,
         )
 
-    def _scaled_rewards(self, draw: Draw) -> np.ndarray:
+    def _scaled_rewards(self, draw: ReplayBatch) -> np.ndarray:
         """The env's reward and the bonuses share the critics, so together their returns must fit the bins."""
         rewards = self._env_strength / self._scale.divisor * draw.rewards
         horizon = 1 / max(1 - self._config.learn.gamma, 1 / _LONGEST_HORIZON)
         largest = abs(self._env_strength) * LARGEST_RETURN + self._bonuses.size * horizon
         if self._bonuses.signals:
-            self._env_size = float(np.abs(rewards).mean()) / self._options.return_steps
+            self._env_size = float(np.abs(rewards).mean()) / self._options.n_step_return
         return (rewards + draw.bonuses) * (LARGEST_RETURN / (largest or 1.0))
 
 
-def _past(experience: Experience, draw: Draw, lags: int, *, relabels: bool) -> tuple[States, np.ndarray]:
+def _past(experience: Experience, draw: ReplayBatch, lags: int, *, relabels: bool) -> tuple[States, np.ndarray]:
     """The states before each transition, under the goal that it was given."""
-    places = draw.places
-    wanted = places.positions[:, None] + np.arange(-lags, 0)
-    first = experience.buffer.first_positions(places)[:, None]
-    states = experience.states(Places(places.envs.repeat(lags), np.maximum(wanted, first).ravel()))
+    indices = draw.indices
+    wanted = indices.positions[:, None] + np.arange(-lags, 0)
+    first = experience.buffer.first_positions(indices)[:, None]
+    states = experience.states(Indices(indices.envs.repeat(lags), np.maximum(wanted, first).ravel()))
     if relabels:
         states.observations[DESIRED_GOAL] = draw.states.observations[DESIRED_GOAL].repeat(lags, axis=0)
     return states, wanted >= first
 
 
-def _interleave(parts: Sequence[Transitions], *, batches: int) -> Transitions:
+def _interleave(parts: Sequence[SACBatch], *, batches: int) -> SACBatch:
     """Join draws of `batches` equal parts each, so that every batch gets its part of every draw."""
 
     def join(values: Sequence[Any]) -> Any:
