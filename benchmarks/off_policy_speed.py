@@ -31,7 +31,7 @@ def gambol_speed(rounds):
     import gambol
 
     rows = []
-    gambol.train(TASK, algo="sac", steps=1000 + rounds * ROUND_STEPS, callback=rows.append, **QUIET)
+    gambol.train(TASK, algo="sac", learning_starts=500, steps=500 + rounds * ROUND_STEPS, callback=rows.append, **QUIET)
     first, *_, last = (row for row in rows if "train/n_updates" in row)
     return (last["time/total_timesteps"] - first["time/total_timesteps"]) / (
         last["time/time_elapsed"] - first["time/time_elapsed"]

@@ -28,7 +28,7 @@ def floors():
 
 def readers():
     core = [requirement for requirement in PROJECT["dependencies"] if name_of(requirement) not in ("torch", "numba")]
-    return [*core, *EXTRAS["video"], "hypothesis", "minari", "pytest"]
+    return [*core, *EXTRAS["video"], "hypothesis", "minari", "pytest", "tifffile"]
 
 
 if __name__ == "__main__":

@@ -58,11 +58,17 @@ class Interrupted(KeyboardInterrupt):
 
 def failed_allocation(error: BaseException) -> BaseException | None:
     """The error itself, or the one that caused it, if that says that memory ran out."""
+    chain = [error]
+    while chain[-1].__cause__ is not None and chain[-1].__cause__ not in chain:  # an error may be its own cause
+        chain.append(chain[-1].__cause__)
+    return next(filter(_is_failed_allocation, chain), None)
+
+
+def _is_failed_allocation(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
-        return error
-    if not isinstance(error, GambolError) and _FAILED_ALLOCATION.search(str(error)):
-        return error
-    return None if error.__cause__ is None else failed_allocation(error.__cause__)
+        return True
+    is_foreign = isinstance(error, Exception) and not isinstance(error, GambolError)
+    return is_foreign and _FAILED_ALLOCATION.search(str(error)) is not None
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import signal
 import time
 from pathlib import Path
 
-import isolation
+import isolationfrom types import SimpleNamespace
+
 import pytest
 import ray  # noqa: F401 (it brings psutil)
 from helpers import TOYS, flags, rows, train
@@ -21,7 +22,7 @@ def config_of(**options):
 
 
 def test_a3c_has_rllibs_defaults_and_names():
-    learn = config_of(algo="a3c").learn
+    learn = SimpleNamespace(**config_of(algo="a3c").flat())
     assert (learn.gae_lambda, learn.gamma, learn.n_steps, learn.learning_rate) == (1, 0.99, 10, 1e-4)
     assert (learn.max_grad_norm, learn.vf_coef, learn.ent_coef, learn.use_critic, learn.use_gae) == (
         40,
@@ -32,7 +33,7 @@ def test_a3c_has_rllibs_defaults_and_names():
     )
     names = {"vf_loss_coeff": 1, "entropy_coeff": 2, "grad_clip": 3, "rollout_fragment_length": 4, "lambda": 0.5}
     config = config_of(algo="a3c", num_workers=6, **names)
-    learn = config.learn
+    learn = SimpleNamespace(**config.flat())
     assert (learn.vf_coef, learn.ent_coef, learn.max_grad_norm, learn.n_steps, learn.gae_lambda) == (1, 2, 3, 4, 0.5)
     assert config.all_envs == 6
 

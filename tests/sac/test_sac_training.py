@@ -62,8 +62,8 @@ def assert_aims(agent):
 
 def test_the_default_setting_learns_the_best_action():
     """It fails if the sign of either gradient is flipped."""
-    agent = gambol.train(Aim, algo="sac", steps=1600, final_episodes=0, eval_every=0, quiet=True)
-    assert agent.results["backend"] == "compiled"
+    agent = gambol.train(Aim, algo="sac", steps=800, final_episodes=0, eval_every=0, quiet=True)
+    assert (agent.results["backend"], agent.options["learning_starts"]) == ("compiled", 40)
     assert_aims(agent)
 
 

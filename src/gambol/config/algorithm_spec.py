@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,7 @@ class AlgorithmSpec:
         defaults: Its values for options that all algorithms share, where those differ from the general defaults.
         traits: Further values for a kind of run: "continuous", "goals", "images", "memory" or "signals".
         presets: Values tuned for one env id, or for one of the `FAMILIES`.
+        derived: Defaults that depend on other options, each as a function of all of them.
         refused: Shared options that it cannot follow, each with the rest of a sentence that says why.
         policy: The class of its policy, as "module:Class".
         checkpoint_seconds: The longest time between checkpoints, if it is not the usual one.
@@ -41,6 +42,7 @@ class AlgorithmSpec:
     defaults: Values = field(default_factory=dict)
     traits: Mapping[str, Values] = field(default_factory=dict)
     presets: Mapping[str, Values] = field(default_factory=dict)
+    derived: Mapping[str, Callable[[Values], Any]] = field(default_factory=dict)
     refused: Mapping[str, str] = field(default_factory=dict)
     policy: str = "gambol.policy.network:Policy"
     checkpoint_seconds: float | None = None

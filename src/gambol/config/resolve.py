@@ -136,6 +136,9 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
         defaults.pop("cond_noise", None)  # it was chosen for another kernel
 
     config = Config.from_flat(defaults | given | {"preset": preset})
+    config = config.replace(
+        **{name: derive(config.flat()) for name, derive in spec.derived.items() if name not in given}
+    )
     _refuse_what_cannot_apply(config, settings, task)
     return config
 

@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018), with normalised networks, a categorical critic and n-step returns."""
 
-from gambol.algorithms.sac.options import DEFAULTS, REFUSED, TRAITS, SACOptions
+from gambol.algorithms.sac.options import DEFAULTS, DERIVED, REFUSED, TRAITS, SACOptions
 from gambol.config.algorithm_spec import AlgorithmSpec
 
 SPEC = AlgorithmSpec(
@@ -9,6 +9,7 @@ SPEC = AlgorithmSpec(
     options=SACOptions,
     defaults=DEFAULTS,
     traits=TRAITS,
+    derived=DERIVED,
     refused=REFUSED,
     checkpoint_seconds=10,  # a checkpoint writes only the new steps, and on a robot each of them is costly
 )

@@ -9,6 +9,7 @@ from gambol.config.declare import option
 from gambol.config.values import optional, real, switch, whole
 
 _UPDATE = settings.Settings()
+_RUN_PER_WARM_UP = 20
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,9 @@ class SACOptions:
 
     batch_size: int = option(settings.BATCH_SIZE, whole(1, 10**9), "minibatch size")
     buffer_size: int = option(1_000_000, whole(1000, 10**10), "steps that the replay buffer keeps")
-    learning_starts: int = option(1000, whole(1, 10**12), "steps to collect before the actor starts to learn")
+    learning_starts: int = option(
+        5000, whole(1, 10**12), "steps before the actor starts to learn; if unset, at most a twentieth of the run"
+    )
     updates_per_step: float = option(1.0, real(0, 1000, above=True), "gradient steps for each step of an env")
     n_step_return: int = option(1, whole(1, 100), "the n of n-step returns")
     recency: float = option(1.0, real(0, 100), "how strongly draws favour new steps; 0 draws all alike")
@@ -51,6 +54,14 @@ DEFAULTS: Values = {
     "learning_rate": settings.FIRST_LEARNING_RATE,
     "lr_schedule": "linear",
 }
+
+
+def _learning_starts(options: Values) -> int:
+    """A policy that starts to learn too soon can settle on a poor gait, but a short run cannot afford to wait."""
+    return int(max(1, min(options["learning_starts"], options["steps"] // _RUN_PER_WARM_UP)))
+
+
+DERIVED = {"learning_starts": _learning_starts}
 
 TRAITS: dict[str, Values] = {
     "goals": {"her": True},
