@@ -3,9 +3,9 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
-import isolationfrom types import SimpleNamespace
-
+import isolation
 import pytest
 import ray  # noqa: F401 (it brings psutil)
 from helpers import TOYS, flags, rows, train
