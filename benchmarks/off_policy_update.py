@@ -13,10 +13,10 @@ from scipy.linalg import blas
 from threadpoolctl import threadpool_limits
 
 from gambol.algorithms.sac.compiled import products
-from gambol.algorithms.sac.compiled.acting import CompiledActor
+from gambol.algorithms.sac.compiled.acting import ActingKernel
 from gambol.algorithms.sac.compiled.update import CompiledUpdate
 from gambol.algorithms.sac.learner import Batch, Learner
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, FIRST_LEARNING_RATE, Settings
 from gambol.explore import StdHead
 
@@ -72,7 +72,7 @@ def update_flops(learner: Learner) -> float:
 
 def make_learner(features: int, dims: int) -> Learner:
     generator = torch.Generator().manual_seed(0)
-    actor = Actor(features, ACTOR_HIDDEN, dims)
+    actor = ActorNetwork(features, ACTOR_HIDDEN, dims)
     actor.initialize(generator)
     return Learner(actor, StdHead("CONT_DIAG", ACTOR_HIDDEN[-1], dims, std_map="exp"), Settings(), generator)
 
@@ -100,7 +100,7 @@ def learning_cases(features: int, dims: int) -> dict[str, Callable[[], object]]:
     return {
         "compiled": partial(one_period, compiled.update, batch, noise),
         "reference": partial(one_period, reference.update, tensors, torch.from_numpy(noise)),
-        "action": partial(CompiledActor(learner.actor, learner.std, envs=1).act, batch.features[:1]),
+        "action": partial(ActingKernel(learner.actor, learner.std, envs=1).act, batch.features[:1]),
     }
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gambol.algorithms.sac.learner import Batch, Learner
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.settings import Settings
 from gambol.explore import StdHead
 
@@ -14,7 +14,7 @@ SMALL = Settings(critic_hidden=(16, 12), bins=11)
 def make_learner():
     def make(features, dims, *, hidden=(12, 8), settings=SMALL, seed=0, std="CONT_DIAG", device="cpu", **options):
         generator = torch.Generator().manual_seed(seed)
-        actor = Actor(features, hidden, dims)
+        actor = ActorNetwork(features, hidden, dims)
         actor.initialize(generator)
         head = StdHead(std, hidden[-1], dims, std_map="exp", min_std=options.pop("min_std", 1e-6))
         return Learner(actor.to(device), head.to(device), settings, generator, **options)

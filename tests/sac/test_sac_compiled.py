@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from gambol.algorithms.sac.compiled import products
-from gambol.algorithms.sac.compiled.acting import CompiledActor
+from gambol.algorithms.sac.compiled import products, tiles
+from gambol.algorithms.sac.compiled.acting import ActingKernel
 from gambol.algorithms.sac.compiled.update import CompiledUpdate, why_not_compiled
 from gambol.algorithms.sac.compiled.warm_up import KERNELS, warm_up
 from gambol.algorithms.sac.learner import Batch
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, Settings
+from gambol.nets.fingerprint import fingerprint
 from gambol.nets.mlp import Dense
 
 
@@ -99,7 +100,7 @@ def test_several_updates_in_one_call_are_the_references(twins, draw_batch):
 @pytest.mark.parametrize("envs", [1, 19])
 def test_actions_are_the_references(twins, envs):
     learner = twins[0]
-    actor = CompiledActor(learner.actor, learner.std, envs, prior_variance=learner.prior_variance)
+    actor = ActingKernel(learner.actor, learner.std, envs, prior_variance=learner.prior_variance)
     learner.actor_optimizer.weights.mul_(1.1)
     features = torch.randn(envs, learner.features, generator=torch.Generator().manual_seed(0))
     mixing = np.random.default_rng(0).normal(0, 0.3, (learner.std.weight.shape[1], learner.dims)).astype(np.float32)
@@ -207,6 +208,12 @@ def test_after_the_warm_up_nothing_is_left_to_compile(make_learner, draw_batch):
     before = [len(kernel.signatures) for kernel in KERNELS]
     learner = make_learner(17, 6, hidden=ACTOR_HIDDEN, settings=Settings(), prior_variance=0.3)
     CompiledUpdate(learner, BATCH_SIZE).update(*draw_batch(np.random.default_rng(0), 2 * BATCH_SIZE, 17, 6), 1e-3)
-    CompiledActor(learner.actor, learner.std, envs=3).act(np.zeros((3, 17), np.float32))
+    ActingKernel(learner.actor, learner.std, envs=3).act(np.zeros((3, 17), np.float32))
     assert all(before)
     assert [len(kernel.signatures) for kernel in KERNELS] == before
+
+
+def test_the_cache_key_of_a_tiled_product_covers_the_code_that_emits_its_instructions(monkeypatch):
+    before = fingerprint(products.multiply_by_tiles.py_func)
+    monkeypatch.setattr(tiles._Matrix, "load", lambda self, row, column, kind: None)
+    assert fingerprint(products.multiply_by_tiles.py_func) != before

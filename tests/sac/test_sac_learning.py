@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from gambol.algorithms.sac.compiled.acting import CompiledActor
+from gambol.algorithms.sac.compiled.acting import ActingKernel
 from gambol.algorithms.sac.compiled.update import CompiledUpdate
 from gambol.algorithms.sac.learner import Batch
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, FIRST_LEARNING_RATE, Settings
@@ -43,7 +43,7 @@ def train(make_learner, sign):
     rows = UPDATES * BATCH_SIZE
     noise = rng.standard_normal((2, rows, 1), np.float32)
     CompiledUpdate(learner, BATCH_SIZE).update(random_transitions(rng, rows, sign), noise, FIRST_LEARNING_RATE)
-    actions = CompiledActor(learner.actor, learner.std, len(BEST_STATES)).act(BEST_STATES)
+    actions = ActingKernel(learner.actor, learner.std, len(BEST_STATES)).act(BEST_STATES)
     return learner, np.abs(actions[:, 0] - BEST_ACTIONS).mean()
 
 

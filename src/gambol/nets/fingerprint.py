@@ -83,7 +83,7 @@ def _describe(value: Any, seen: set[Any]) -> Iterator[str]:
 
 
 def _describe_callable(value: Any, seen: set[Any]) -> Iterator[str]:
-    """Follow kernels, gambol's functions, named tuples and enums. A library's function is known by its name."""
+    """Follow kernels, gambol's functions and classes, named tuples and enums. A library's function is known by its name."""
     module = getattr(value, "__module__", None) or ""
     yield f"{module}.{getattr(value, '__name__', type(value).__name__)}"
     if value in seen:
@@ -98,6 +98,10 @@ def _describe_callable(value: Any, seen: set[Any]) -> Iterator[str]:
         yield repr(value._fields)
         yield from _describe(tuple(getattr(value, "_field_defaults", {}).values()), seen)
         yield from _describe_annotations(value, seen)
+    elif module.startswith("gambol.") and isinstance(value, type):  # such as one that emits LLVM's instructions
+        for member in vars(value).values():
+            if isinstance(member, FunctionType):
+                yield from _describe_function(member, seen)
     elif module.startswith("gambol.") and isinstance(inspect.unwrap(value), FunctionType):
         yield from _describe_function(inspect.unwrap(value), seen)
 

@@ -5,9 +5,9 @@ from typing import cast
 import numpy as np
 
 from gambol.actors.policy import PolicyActor
-from gambol.algorithms.sac.compiled.acting import CompiledActor
+from gambol.algorithms.sac.compiled.acting import ActingKernel
 from gambol.algorithms.sac.features import vector_features
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.policy import LARGEST_ACTION
 from gambol.explore import Noise
 from gambol.learn.replay.transitions import States
@@ -25,7 +25,7 @@ class CompiledSACActor(PolicyActor):
         assert policy.std is not None
         envs = noise.shape[0]
         prior_variance = float(policy.prior_variance) if policy.prior_dims else None
-        self._kernel = CompiledActor(cast(Actor, policy.actor), policy.std, envs, prior_variance=prior_variance)
+        self._kernel = ActingKernel(cast(ActorNetwork, policy.actor), policy.std, envs, prior_variance=prior_variance)
         self._prior_weights = policy.prior_weights.numpy()
         self.prior_means = np.zeros((envs, policy.prior_dims), np.float32)
 

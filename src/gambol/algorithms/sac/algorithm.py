@@ -14,7 +14,7 @@ from gambol.algorithms.sac.batches import ReplayMemory, check_buffer_size
 from gambol.algorithms.sac.emission import MAX_LAGS, EmittingLearner, Past
 from gambol.algorithms.sac.features import encode, vector_features
 from gambol.algorithms.sac.learner import Batch, Learner
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.options import SACOptions
 from gambol.algorithms.sac.settings import Settings
 from gambol.config.options import Config
@@ -154,7 +154,7 @@ class SAC(Algorithm):
         assert policy.std is not None
         kind = EmittingLearner if options.temporal_gradient_emission else Learner
         return kind(
-            cast(Actor, policy.actor),
+            cast(ActorNetwork, policy.actor),
             policy.std,
             Settings(critic_hidden=options.critic_hidden, target_rate=options.tau, target_std=options.target_std),
             torch.Generator().manual_seed(derive_seed(self.config.run.seed, "critics")),

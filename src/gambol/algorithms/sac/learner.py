@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gambol.algorithms.sac.distributions import pessimistic_mixture, project, squashed_sample, target_entropy
-from gambol.algorithms.sac.networks import Actor, TwinCritics, normalize_rows
+from gambol.algorithms.sac.networks import ActorNetwork, TwinCritics, normalize_rows
 from gambol.algorithms.sac.settings import Settings
 from gambol.explore import StdHead, gaussian
 from gambol.nets.adam import FlatAdam
@@ -42,7 +42,7 @@ class Learner:
 
     def __init__(
         self,
-        actor: Actor,
+        actor: ActorNetwork,
         std: StdHead,
         settings: Settings,
         generator: torch.Generator,

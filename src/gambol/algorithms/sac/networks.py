@@ -31,7 +31,7 @@ def _initialize_hidden(weight: Tensor, generator: torch.Generator) -> None:
     normalize_rows(weight)
 
 
-class Actor(nn.Module):
+class ActorNetwork(nn.Module):
     """Maps features to the Gaussian's mean before the tanh. It keeps no statistics, so each row stands alone."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], dims: int) -> None:

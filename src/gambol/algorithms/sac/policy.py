@@ -5,7 +5,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.errors import InputError
 from gambol.policy.network import Policy
 
@@ -29,10 +29,10 @@ class SACPolicy(Policy):
                 f"sac squashes actions into their bounds, and {layout.names[int(layout.bounded.argmin())]} has an "
                 "infinite one. Give the space finite bounds, or take --algo ppo."
             )
-        self.actor = Actor(self.actor_inputs, self.net.hidden, layout.dims)  # type: ignore[assignment]
+        self.actor = ActorNetwork(self.actor_inputs, self.net.hidden, layout.dims)  # type: ignore[assignment]
 
     def initialize_networks(self, generator: torch.Generator) -> None:
-        cast(Actor, self.actor).initialize(generator)
+        cast(ActorNetwork, self.actor).initialize(generator)
 
     def _continuous_action(self, hidden: Tensor, outputs: Tensor, prior_mean: Tensor, eps: Tensor | None) -> Tensor:
         return super()._continuous_action(hidden, outputs, prior_mean, eps).tanh()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 ACTOR_HIDDEN = (128, 128, 128)
 BATCH_SIZE = 128
+# The rate falls linearly over a run.
 FIRST_LEARNING_RATE = 1e-3
 LAST_LEARNING_RATE = 2e-4
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from gambol.algorithms.sac.compiled.passes import ActorPass
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.explore import StdHead
 
 
-class CompiledActor:
+class ActingKernel:
     """Acts for a fixed number of envs, with the actor's current weights.
 
     Build it after the `Learner`, if there is one, because that moves the weights into a flat vector.
     """
 
-    def __init__(self, actor: Actor, std: StdHead, envs: int, *, prior_variance: float | None = None) -> None:
+    def __init__(self, actor: ActorNetwork, std: StdHead, envs: int, *, prior_variance: float | None = None) -> None:
         self._pass = ActorPass(actor, std, envs, prior_variance, optimizer=None)
         self._noise = np.zeros((envs, std.dims), np.float32)
 

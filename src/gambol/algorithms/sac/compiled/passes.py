@@ -8,7 +8,7 @@ import numpy as np
 from gambol.algorithms.sac.compiled import actions, layers, returns
 from gambol.algorithms.sac.compiled.optimizer import CompiledAdam, view
 from gambol.algorithms.sac.compiled.products import aligned_zeros, multiply, multiply_transposed
-from gambol.algorithms.sac.networks import Actor, Critic, RenormalizedLayer
+from gambol.algorithms.sac.networks import ActorNetwork, Critic, RenormalizedLayer
 from gambol.explore import StdHead
 from gambol.nets.mlp import Dense
 
@@ -177,7 +177,12 @@ class ActorPass:
     """
 
     def __init__(
-        self, actor: Actor, std: StdHead, batch: int, prior_variance: float | None, optimizer: CompiledAdam | None
+        self,
+        actor: ActorNetwork,
+        std: StdHead,
+        batch: int,
+        prior_variance: float | None,
+        optimizer: CompiledAdam | None,
     ) -> None:
         reason = why_std_is_not_compiled(std)
         if reason is not None:

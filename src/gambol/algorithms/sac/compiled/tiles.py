@@ -55,7 +55,7 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(_VECTOR(ir.Undefined), value, _INT32(0))
+    vector = builder.insert_element(_VECTOR([0.0] * LANES), value, _INT32(0))
     return _shuffle(builder, vector, vector, [0] * LANES)
 
 

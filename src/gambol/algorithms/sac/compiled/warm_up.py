@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from gambol.algorithms.sac.compiled import actions, layers, optimizer, products, returns
-from gambol.algorithms.sac.compiled.acting import CompiledActor
+from gambol.algorithms.sac.compiled.acting import ActingKernel
 from gambol.algorithms.sac.compiled.update import CompiledUpdate
 from gambol.algorithms.sac.learner import Batch, Learner
-from gambol.algorithms.sac.networks import Actor
+from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.settings import Settings
 from gambol.explore import StdHead
 from gambol.nets.jit import compiling
@@ -41,7 +41,7 @@ def warm_up(*, has_prior: bool) -> None:
     """Run every kernel once, on a scratch learner and actor."""
     generator = torch.Generator().manual_seed(0)
     prior_variance = 1.0 if has_prior else None
-    actor = Actor(_SIZE, (_SIZE,), _SIZE)
+    actor = ActorNetwork(_SIZE, (_SIZE,), _SIZE)
     actor.initialize(generator)
     std = StdHead("CONT_DIAG", _SIZE, _SIZE, std_map="exp")
     settings = Settings(critic_hidden=(_SIZE,), bins=_SIZE, actor_period=1)
@@ -51,4 +51,4 @@ def warm_up(*, has_prior: bool) -> None:
     batch = Batch(features=matrix, actions=matrix, rewards=vector, discounts=vector, next_features=matrix)
     with compiling(*KERNELS):
         CompiledUpdate(learner, _SIZE).update(batch, np.stack([matrix, matrix]), learning_rate=0.0)
-        CompiledActor(actor, std, envs=1, prior_variance=prior_variance).act(matrix[:1])
+        ActingKernel(actor, std, envs=1, prior_variance=prior_variance).act(matrix[:1])
