@@ -83,7 +83,7 @@ def _describe(value: Any, seen: set[Any]) -> Iterator[str]:
 
 
 def _describe_callable(value: Any, seen: set[Any]) -> Iterator[str]:
-    """Follow kernels, gambol's functions and classes, named tuples and enums. A library's function is known by its name."""
+    """Follow kernels, named tuples, enums and all of gambol's code. A library's function is known by its name."""
     module = getattr(value, "__module__", None) or ""
     yield f"{module}.{getattr(value, '__name__', type(value).__name__)}"
     if value in seen:
