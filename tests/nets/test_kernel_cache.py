@@ -51,7 +51,8 @@ def build(tmp_path, monkeypatch, own_cache):
     def build(old="", new="", kernel=KERNEL):
         assert old in PARTS
         Path("parts.py").write_text(PARTS.replace(old, new))
-        Path("kernels.py").write_text(kernel)
+        if not Path("kernels.py").exists() or Path("kernels.py").read_text() != kernel:  # numba may go by its time
+            Path("kernels.py").write_text(kernel)
         forget()
         importlib.invalidate_caches()
         return importlib.import_module("kernels").kernel

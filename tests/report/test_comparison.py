@@ -29,7 +29,12 @@ def copy():
 def test_the_interval_is_scipys_bootstrap():
     values = np.random.default_rng(0).exponential(size=12)
     middle, *ends = iqm_with_interval(values)
-    expected = stats.bootstrap([values], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=1)
+    expected = stats.bootstrap(
+        [values],
+        lambda x, axis: stats.trim_mean(x, 0.25, axis),
+        method="percentile",
+        random_state=np.random.default_rng(1),
+    )
     assert middle == pytest.approx(np.sort(values)[3:9].mean())
     assert ends == pytest.approx(expected.confidence_interval, rel=0.08)
 
