@@ -16,7 +16,9 @@ from toy_envs import UNIT, AnySpaces, Constant, Counter, Lamp, Walk
 import gambol
 from gambol.algorithms.sac.emission import EmittingLearner, Past
 from gambol.algorithms.sac.features import encode, random_shift, vector_features
-from gambol.config.options import STD_HEADS
+from gambol.config.options import LAUNCH, OPTIONS, STD_HEADS
+from gambol.config.resolve import parse_settings
+from gambol.config.sweeps import expand
 from gambol.errors import InputError
 from gambol.explore import make_noise
 from gambol.explore.noise_table import NOISES
@@ -286,3 +288,22 @@ def test_a_compute_reward_that_takes_no_batches_is_named():
 def test_a_wrapper_that_changes_the_reward_of_a_goal_env_gets_a_notice(notices):
     train(lambda: gymnasium.wrappers.TransformReward(Reach(), lambda reward: 2 * reward), **BRIEF)
     assert [text[:46] for text in notices()] == ["A step paid -2 where compute_reward gives -1. "]
+
+
+def test_a_sweep_over_algorithms_gives_each_its_own_options_and_the_report_compares_them(run):
+    brief = ("--steps", 64, "--n-steps", 8, "--final-episodes", 1, "--eval-every", 0, "--critic-hidden", 8)
+    runs = expand(
+        {}, parse_settings([("sweep", ["algo=ppo,sac"]), ("tau", 0.1), ("n_epochs", 2)], table=OPTIONS | LAUNCH)
+    )
+    assert [sorted(settings) for settings in runs.values()] == [["algo", "n_epochs"], ["algo", "tau"]]
+    assert run("train", "Pendulum-v1", "--algo", "sac", "--out", "runs/sac", *brief)[0] == 0
+    assert run("train", "Pendulum-v1", "--out", "runs/ppo", *brief[:-2])[0] == 0
+    status, table = run("report", "runs")
+    assert (status, "sac" in table, "ppo" in table) == (0, True, True)
+
+
+def test_the_headline_says_that_hindsight_was_chosen_and_the_logged_jitter_is_steady(capsys):
+    seen = []
+    agent = gambol.train(Reach, final_episodes=0, eval_every=0, callback=seen.append, **BRIEF | {"steps": 320})
+    assert "goals are relabelled by hindsight" in capsys.readouterr().err
+    assert seen[-1]["rollout/jitter"] == agent.results["jitter"]

@@ -56,6 +56,10 @@ class Algorithm(ABC):
         """What keeps this run from the compiled path. An algorithm that has kernels overrides it."""
         return f"{config.run.algo} has no kernels"
 
+    def describe(self) -> dict[str, str]:
+        """Lines for the run's headline, by topic, that say what the algorithm has chosen by itself."""
+        return {}
+
     def make_actor(self, noise: Noise) -> PolicyActor:
         """The actor that collects the rollouts."""
         return PolicyActor(self.policy, noise)

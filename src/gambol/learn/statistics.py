@@ -13,6 +13,7 @@ from gambol.storage import Tree
 
 RECENT_EPISODES = 100
 _LATE_FROM = 0.9  # the share of the steps after which jitter counts towards the closing figure
+_LEAST_JITTER_STEPS = 64  # a shorter rollout's own jitter is mostly chance, so that of the last tenth is logged
 _MARKS_PER_RUN = 1000  # marks lie at least this fraction of the steps so far apart
 
 
@@ -92,4 +93,7 @@ class TrainingStatistics:
             self._marks.append(self._jitter)
         while len(self._marks) > 1 and self._marks[1].step <= _LATE_FROM * step:
             self._marks.popleft()
-        return {"rollout/jitter": float(jitter.mean())} if jitter.size else {}
+        if not jitter.size:
+            return {}
+        late = self.late_jitter()
+        return {"rollout/jitter": late if rollout.steps < _LEAST_JITTER_STEPS and late else float(jitter.mean())}

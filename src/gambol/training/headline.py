@@ -15,6 +15,7 @@ def headline(trainer: Trainer, folder: RunFolder | None) -> dict[str, str]:
         "explore": _exploration(trainer),
         "sees": _what_it_sees(trainer),
         "signals": ", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals),
+        **trainer.algorithm.describe(),
         "envs": trainer.placement.description,
         "backend": f"{backend.name} ({backend.reason})",
         "run": "" if folder is None else str(folder.path),

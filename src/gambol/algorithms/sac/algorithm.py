@@ -97,6 +97,15 @@ class SAC(Algorithm):
 
         return CompiledSACActor(self.policy, noise)
 
+    def describe(self) -> dict[str, str]:
+        options = self.options
+        parts = [f"up to {options.buffer_size:,} steps, and the actor learns after {options.learning_starts:,}"]
+        if options.her:
+            parts.append("goals are relabelled by hindsight")
+        if options.demos is not None:
+            parts.append(f"half of each batch is from {options.demos}")
+        return {"replay": "; ".join(parts)}
+
     def start(self) -> None:
         self.replay.read_demonstrations()
 
