@@ -1,5 +1,6 @@
 """The options of reading episodes, and of the commands that write, describe and score them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,19 @@ def keys(value: Any) -> tuple[str, ...]:
     if len(set(found)) < len(found):
         raise ValueError("a name is given twice")
     return () if len(found) == 1 and found[0].lower() in values.NONE_WORDS else found
+
+
+def pairs(value: Any) -> dict[str, str]:
+    """Parse COLUMN=KEY items, or a mapping of such names."""
+    items = value.items() if isinstance(value, Mapping) else [name.partition("=")[::2] for name in values.names(value)]
+    found = {}
+    for column, key in items:
+        if not isinstance(column, str) or not isinstance(key, str) or not column or not key:
+            raise ValueError(f"expected COLUMN=KEY, got {value!r}")
+        if column in found:
+            raise ValueError(f"{column} is given twice")
+        found[column] = key
+    return found
 
 
 def scales(value: Any) -> tuple[float, float, float]:
