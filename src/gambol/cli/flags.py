@@ -22,6 +22,7 @@ _LIST_METAVARS = {
     data.keys: "NAME",
     data.pixel_range: "VALUE",
     data.scales: "SCALE",
+    data.pairs: "COLUMN=KEY",
 }
 
 

@@ -12,7 +12,7 @@ from gambol.config.declare import options_of
 from gambol.config.resolve import Setting, Settings, parse_group, parse_value
 from gambol.errors import GambolError, InputError
 
-_REPEATABLE = ("env_kwargs", "wrappers", "signals", "sweep", "camera", "state", "goal")
+_REPEATABLE = ("env_kwargs", "wrappers", "signals", "sweep", "camera", "state", "goal", "env_keys", "log_info")
 
 
 class Outcome(NamedTuple):

@@ -35,6 +35,7 @@ class AlgorithmSpec:
         policy: The class of its policy, as "module:Class".
         checkpoint_seconds: The longest time between checkpoints, if it is not the usual one.
         is_asynchronous: Whether workers compute gradients, which the learner applies as they arrive.
+        is_off_policy: Whether it is an `OffPolicyAlgorithm`, which can learn while the env goes on.
     """
 
     implementation: type | str
@@ -47,6 +48,7 @@ class AlgorithmSpec:
     policy: str = "gambol.policy.network:Policy"
     checkpoint_seconds: float | None = None
     is_asynchronous: bool = False
+    is_off_policy: bool = False
 
     def load(self) -> Any:
         """The class that implements the algorithm."""

@@ -16,6 +16,7 @@ from gambol.errors import InputError
 
 MAX_STEPS = 10**12
 MAX_SEED = 2**63 - 1
+MAX_HZ = 10_000
 STD_HEADS = ("SCALAR", "DIAG", "FULL", "CONT_SCALAR", "CONT_DIAG", "CONT_FULL", "CONT_HYBRID")
 
 
@@ -58,7 +59,12 @@ class EnvOptions:
     env_processes: int | None = option(
         None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", needs="subprocess"
     )
-    replay_cap: int = option(10_000, whole(0, 10**7), "longest episode that resume replays; 0 replays none")
+    replay_cap: int = option(
+        10_000, whole(0, 10**7), "longest episode that resume replays; 0, for none, with one env that may be a robot"
+    )
+    real_time: float | None = option(
+        None, optional(real(0.01, MAX_HZ)), "step one env at this many Hz, and learn beside it", needs="off_policy"
+    )
 
 
 @dataclass(frozen=True)
@@ -165,6 +171,13 @@ class WatchOptions:
         "steps between checkpoints; each tenth of the run and each minute if unset",
     )
     log_every: int = option(1000, whole(1, MAX_STEPS), "least steps between rows of metrics")
+    log_info: tuple[str, ...] = option((), values.names, "keys of the env's info whose numbers go into the metrics")
+    tracker: str | None = option(
+        None, optional(choice("wandb", "mlflow", "trackio")), "also log to wandb, mlflow or trackio"
+    )
+    tracker_project: str | None = option(
+        None, automatic(values.text), "its project or experiment; its own setting, or gambol, if unset", needs="tracker"
+    )
 
 
 @dataclass(frozen=True)
@@ -280,6 +293,7 @@ CHANGEABLE = (
     *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "signals", "replay_cap"),
     *("address", "max_staleness", "worker_timeout", "max_restarts"),
     *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
+    *("log_info", "tracker", "tracker_project"),
 )
 
 # Other libraries' names for the same options.

@@ -42,6 +42,8 @@ class Task:
 # its switches, and then apply only while that is on.
 CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "asynchronous": (lambda config, _: config.spec.is_asynchronous, "needs asynchronous workers"),
+    "off_policy": (lambda config, _: config.spec.is_off_policy, "needs --algo sac, which learns while the env goes on"),
+    "tracker": (lambda config, _: config.watch.tracker is not None, "has no effect without --tracker"),
     "workers": (lambda config, _: config.workers.workers > 0, "has no effect without --workers"),
     "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),

@@ -23,10 +23,11 @@ class EnvStep:
     valid: np.ndarray  # False where an env took no action, as a vector env does while it resets
     final_observations: Observations  # what each action led to, before any reset
     successes: np.ndarray  # 1 or 0 where an episode has ended and its env says which, and NaN elsewhere
+    infos: np.ndarray | None = None  # (envs, keys) as `read_numbers` gives them, if any keys are logged
     is_ongoing: bool = False  # promises that every env acted and no episode ended, so the flags need not be read
 
     @classmethod
-    def ongoing(cls, observations: Observations, rewards: np.ndarray) -> Self:
+    def ongoing(cls, observations: Observations, rewards: np.ndarray, infos: np.ndarray | None = None) -> Self:
         """The usual step, in which every env acted and no episode ended."""
         no, yes, unknown = _constant_rows(len(rewards))
         return cls(
@@ -37,6 +38,7 @@ class EnvStep:
             valid=yes,
             final_observations=observations,
             successes=unknown,
+            infos=infos,
             is_ongoing=True,
         )
 
@@ -47,7 +49,7 @@ class EnvStep:
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Each array costs microseconds to send between processes, so an ongoing step leaves out its flags."""
         if self.is_ongoing:
-            return EnvStep.ongoing, (self.observations, self.rewards)
+            return EnvStep.ongoing, (self.observations, self.rewards, self.infos)
         return object.__reduce_ex__(self, protocol)
 
 
@@ -81,12 +83,24 @@ class EnvBatch(Protocol):
     def close(self) -> None: ...
 
 
+class LendableEnvs(EnvBatch, Protocol):
+    """Real envs, in which someone else can play episodes between two of their own."""
+
+    def hold(self) -> None:
+        """Start no further episode without a `reset`. After the episodes under way, a borrower may play its own."""
+
+    def go_on(self, seeds: Sequence[int]) -> Observations:
+        """End the hold, and start the episodes that would have come without it. Envs that cannot start from `seeds`."""
+
+
 def join_steps(parts: Sequence[EnvStep]) -> EnvStep:
     """The steps of several batches as that of one."""
     observations = join_observations([part.observations for part in parts])
     rewards = np.concatenate([part.rewards for part in parts])
+    logged = [part.infos for part in parts if part.infos is not None]
+    infos = np.concatenate(logged) if logged else None
     if all(part.is_ongoing for part in parts):
-        return EnvStep.ongoing(observations, rewards)
+        return EnvStep.ongoing(observations, rewards, infos)
     return EnvStep(
         observations=observations,
         rewards=rewards,
@@ -95,6 +109,7 @@ def join_steps(parts: Sequence[EnvStep]) -> EnvStep:
         valid=np.concatenate([part.valid for part in parts]),
         final_observations=join_observations([part.final_observations for part in parts]),
         successes=np.concatenate([part.successes for part in parts]),
+        infos=infos,
     )
 
 

@@ -1,6 +1,7 @@
 """Envs stepped one after another in this process."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from gambol.envs.batch import EnvStep, Restored, episode_success
+from gambol.envs.info import ABSENT, read_numbers
 from gambol.envs.restorable import RestorableEnv
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
@@ -24,10 +26,11 @@ class _Ending(NamedTuple):
 
 
 class LocalEnvs:
-    """An `EnvBatch`. Unlike Gymnasium's SyncVectorEnv it merges no infos, and copies a final observation at once.
+    """`LendableEnvs`. Unlike Gymnasium's SyncVectorEnv they merge no infos, and copy a final observation at once.
 
     Args:
         replay_cap: The longest episode that `state_dict` can bring back.
+        info_keys: What to read from each step's info.
         first_index: The number of the first env in error messages, where the batch is part of a larger one.
         one_episode: An env whose episode has ended stays idle until the next `reset`.
         owns: Whether `close` closes the envs.
@@ -41,6 +44,7 @@ class LocalEnvs:
         name: str,
         *,
         replay_cap: int = 0,
+        info_keys: Sequence[str] = (),
         first_index: int = 0,
         one_episode: bool = False,
         owns: bool = True,
@@ -53,7 +57,9 @@ class LocalEnvs:
         self._envs = [RestorableEnv(env, name, index, replay_cap) for index, env in enumerate(envs, first_index)]
         self._one_episode = one_episode
         self._owns = owns
+        self._info_keys = info_keys
         self._idle_rows: set[int] = set()
+        self._held: dict[int, Tree | None] | None = None  # during a hold, the random states after each env's episode
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         """Start an episode in each env. Envs beyond the last seed stay idle."""
@@ -69,22 +75,42 @@ class LocalEnvs:
         idle_rows = list(self._idle_rows)
         rewards = []
         endings = []
+        infos = np.full((self.count, len(self._info_keys)), ABSENT) if self._info_keys else None
         for row, (env, action, encoded) in enumerate(zip(self._envs, native_actions, actions, strict=True)):
             if idle_rows and row in self._idle_rows:
                 rewards.append(0.0)
                 continue
             reward, terminated, truncated, info = env.step(action, encoded)
             rewards.append(reward)
+            if infos is not None:
+                infos[row] = read_numbers(info, self._info_keys)
             if terminated or truncated:
                 final = observe([env], self.observation_layout)
                 endings.append(_Ending(row, final, bool(terminated), bool(truncated), episode_success(info)))
-                if self._one_episode:
-                    self._idle_rows.add(row)
-                else:
-                    env.reset()
+                self._end_episode(row)
         if endings or idle_rows:
-            return self._flagged_step(np.array(rewards), endings, idle_rows)
-        return EnvStep.ongoing(self._observe(), np.array(rewards))
+            return self._flagged_step(np.array(rewards), endings, idle_rows, infos)
+        return EnvStep.ongoing(self._observe(), np.array(rewards), infos)
+
+    def hold(self) -> None:
+        if self._held is None:
+            self._held = {}
+
+    def go_on(self, seeds: Sequence[int]) -> Observations:
+        """An env gets its generators back as its last episode left them, so the borrower's episodes leave no trace.
+
+        One that draws from others may have had those seeded by the borrower, alike each time. It gets a new seed.
+        """
+        assert self._held is not None
+        for row, env in enumerate(self._envs):
+            random_states = self._held.get(row)
+            if random_states is None:
+                env.reset(seeds[row])
+            else:
+                env.reset_with(random_states)
+        self._held = None
+        self._idle_rows = set()
+        return self._observe()
 
     def native_observations(self) -> list[Any]:
         """The present observations exactly as the envs gave them, text included."""
@@ -106,14 +132,29 @@ class LocalEnvs:
         )
 
     def close(self) -> None:
+        """Close every env once, even if one of them raises."""
         if self._owns:
-            for env in self._envs:
-                env.env.close()
+            self._owns = False
+            with ExitStack() as stack:
+                for env in self._envs:
+                    stack.callback(env.env.close)
 
     def _observe(self) -> Observations:
         return observe(self._envs, self.observation_layout)
 
-    def _flagged_step(self, rewards: np.ndarray, endings: list[_Ending], idle_rows: list[int]) -> EnvStep:
+    def _end_episode(self, row: int) -> None:
+        """Start an env's next episode, or leave it idle."""
+        env = self._envs[row]
+        if self._held is None and not self._one_episode:
+            env.reset()
+            return
+        self._idle_rows.add(row)
+        if self._held is not None and row not in self._held:
+            self._held[row] = env.random_states_in_use()
+
+    def _flagged_step(
+        self, rewards: np.ndarray, endings: list[_Ending], idle_rows: list[int], infos: np.ndarray | None
+    ) -> EnvStep:
         observations = self._observe()
         step = EnvStep(
             observations=observations,
@@ -123,6 +164,7 @@ class LocalEnvs:
             valid=np.ones(self.count, bool),
             final_observations={name: rows.copy() for name, rows in observations.items()},
             successes=np.full(self.count, np.nan),
+            infos=infos,
         )
         for row in idle_rows:
             step.valid[row] = False

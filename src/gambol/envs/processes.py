@@ -70,19 +70,28 @@ class _EnvProcess:
 
 
 class ProcessEnvs:
-    """An `EnvBatch` that gives the same results as `LocalEnvs`.
+    """`LendableEnvs` that give the same results as `LocalEnvs`.
 
     With `steps_a_share`, this process is one of the `processes`, and steps the first share of the envs itself.
     """
 
-    def __init__(self, source: EnvSource, count: int, *, processes: int, replay_cap: int, steps_a_share: bool) -> None:
+    def __init__(
+        self,
+        source: EnvSource,
+        count: int,
+        *,
+        processes: int,
+        replay_cap: int,
+        steps_a_share: bool,
+        info_keys: Sequence[str] = (),
+    ) -> None:
         self.count = count
         self.description = f"in {processes} processes" if steps_a_share or processes > 1 else "in another process"
         bounds = np.linspace(0, count, processes + 1).astype(int).tolist()
         self._shares = [slice(start, stop) for start, stop in pairwise(bounds)]
         remote_shares = self._shares[1:] if steps_a_share else self._shares
         try:
-            recipes = [cloudpickle.dumps((source.portable(), part, replay_cap)) for part in remote_shares]
+            recipes = [cloudpickle.dumps((source.portable(), part, replay_cap, info_keys)) for part in remote_shares]
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(f"cannot send {source.name} to another process ({error}); use --vector sync") from error
         self._workers: list[_EnvProcess] = []
@@ -92,7 +101,7 @@ class ProcessEnvs:
                 self._workers.append(_EnvProcess(source.name))
                 self._workers[-1].send(pickle.dumps(recipe))
             if steps_a_share:
-                self._local = make_envs(source, self._shares[0], replay_cap)
+                self._local = make_envs(source, self._shares[0], replay_cap, info_keys)
             for worker in self._workers:
                 worker.receive()
         except BaseException:
@@ -104,6 +113,12 @@ class ProcessEnvs:
 
     def step(self, actions: np.ndarray) -> EnvStep:
         return join_steps(self._call("step", [(actions[share],) for share in self._shares]))
+
+    def hold(self) -> None:
+        self._call("hold", [() for _ in self._shares])
+
+    def go_on(self, seeds: Sequence[int]) -> Observations:
+        return join_observations(self._call("go_on", [(seeds[share],) for share in self._shares]))
 
     def state_dict(self) -> Tree:
         states = self._call("state_dict", [() for _ in self._shares])

@@ -11,7 +11,7 @@ from gambol.errors import EnvError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 from gambol.spaces.precision import FLOAT32_MAX
-from gambol.storage import Tree, digest
+from gambol.storage import Tree, digest, encode_tree
 
 _LEGACY = "legacy np_random"  # with its space, this is the name of no attribute
 
@@ -65,28 +65,47 @@ class RestorableEnv:
             self._rows.append(row)
         return number, terminated, truncated, info
 
+    def random_states_in_use(self) -> Tree | None:
+        """The generators' states, for `reset_with`. None if the env has not drawn from them since before its reset."""
+        states = self._random_states()
+        is_unchanged = encode_tree(states) == encode_tree(self._start.get("random_at_reset", {}))
+        return None if is_unchanged else states
+
+    def reset_with(self, random_states: Tree) -> None:
+        """Start the episode that follows from these states of the generators."""
+        self._set_random_states(random_states)
+        self.reset()
+
     def snapshot(self, observations: ObservationLayout) -> Tree:
         """What `restore` needs to replay the episode so far, or under "lost", why it cannot be replayed."""
-        if self.length > self._cap or not self._cap:
-            return {"lost": f"its episode is past --replay-cap ({self._cap:,} steps)"}
+        if self._is_past_cap(self.length):
+            return {"lost": self._past_cap_reason}
         since = {"actions": np.array(self._rows, np.float32), "random_now": self._random_states()}
         return self._start | since | {"outcome": self._outcome(observations)}
 
     def restore(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> str | None:
         """Replay the episode. If that fails, start a new one and return why."""
         reason = snapshot.get("lost")
+        if reason is None and self._is_past_cap(len(snapshot["actions"])):
+            reason = self._past_cap_reason
         if reason is None and not self._replay(snapshot, seed, observations, actions):
             reason = "replaying its actions gave another result, so it has randomness or state outside np_random"
         if reason is not None:
             self.reset(seed)
         return reason
 
+    def _is_past_cap(self, length: int) -> bool:
+        return length > self._cap or not self._cap
+
+    @property
+    def _past_cap_reason(self) -> str:
+        return f"its episode is past --replay-cap ({self._cap:,} steps)"
+
     def _replay(self, snapshot: Tree, seed: int, observations: ObservationLayout, actions: ActionLayout) -> bool:
         """Take the stored actions again, and return whether they led to the stored observation and return."""
         self.reset(snapshot.get("seed", seed))
         if "random_at_reset" in snapshot:
-            self._set_random_states(snapshot["random_at_reset"])
-            self.reset()
+            self.reset_with(snapshot["random_at_reset"])
         rows = snapshot["actions"].reshape(-1, actions.width)
         for action, row in zip(actions.to_list(rows), rows, strict=True):
             _, terminated, truncated, _ = self.step(action, row)

@@ -50,6 +50,8 @@ def stored_source(
 
     `name` and `options` are the run's. Its stored arguments apply only to the same env, and `kwargs` override them.
     """
+    if env is None and not name:
+        raise InputError("this policy learnt from data alone, so name the env to play in with --env")
     if env is None and env_needs_naming(name):
         how = "gambol.resume(env=...), or --env FILE.py:FACTORY" if name.startswith(PYTHON) else f"--env {name}"
         raise InputError(f"this run's env is {name}, and gambol runs no code that only a config names. Pass {how}")

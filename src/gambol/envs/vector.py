@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from gambol.envs.batch import EnvStep, Restored, read_success
 from gambol.envs.faults import call_failed, reset_observation
+from gambol.envs.info import read_vector_numbers
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
@@ -18,15 +19,16 @@ _NOT_REPLAYABLE = "a vector env cannot be replayed"
 
 
 class VectorEnvs:
-    """An `EnvBatch`. In next-step mode, the step that an env spends on resetting is marked as not valid."""
+    """`LendableEnvs`. In next-step mode, the step that an env spends on resetting is marked as not valid."""
 
-    def __init__(self, env: VectorEnv, name: str, *, owns: bool = True) -> None:
+    def __init__(self, env: VectorEnv, name: str, *, owns: bool = True, info_keys: Sequence[str] = ()) -> None:
         self.count = env.num_envs
         self.description = f"as {type(env.unwrapped).__name__}"
         self._mode = _autoreset_mode(env, name)
         self._env = env
         self._name = name
         self._owns = owns
+        self._info_keys = info_keys
         self._observation_layout = ObservationLayout(env.single_observation_space)
         self._action_layout = ActionLayout(env.single_action_space)
         self._lengths = np.zeros(self.count, np.int64)  # for error messages
@@ -68,8 +70,15 @@ class VectorEnvs:
             valid=valid,
             final_observations=final_observations,
             successes=_successes(final_info, ended),
+            infos=self._read_infos(info, final_info, ended) if self._info_keys else None,
             is_ongoing=bool(valid.all() and not ended.any()),
         )
+
+    def hold(self) -> None:
+        """A vector env resets when it likes. A borrower's `reset` then drops an episode that has had no step."""
+
+    def go_on(self, seeds: Sequence[int]) -> Observations:
+        return self.reset(seeds)
 
     def state_dict(self) -> Tree:
         return {"envs": [{"lost": _NOT_REPLAYABLE}] * self.count}
@@ -84,7 +93,14 @@ class VectorEnvs:
 
     def close(self) -> None:
         if self._owns:
+            self._owns = False
             self._env.close()
+
+    def _read_infos(self, info: Any, final_info: Any, ended: np.ndarray) -> np.ndarray:
+        numbers = read_vector_numbers(info, self._info_keys, self.count)
+        if final_info is not info:
+            numbers[ended] = read_vector_numbers(final_info, self._info_keys, self.count)[ended]
+        return numbers
 
     def _check_rewards(self, rewards: np.ndarray) -> None:
         finite = np.abs(rewards) <= FLOAT32_MAX

@@ -5,6 +5,7 @@ import pickle
 import select
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import IO, Any, BinaryIO, cast
 
@@ -20,10 +21,10 @@ _SPIN_SECONDS = 1e-3
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 
-def make_envs(source: EnvSource, share: slice, replay_cap: int) -> LocalEnvs:
+def make_envs(source: EnvSource, share: slice, replay_cap: int, info_keys: Sequence[str]) -> LocalEnvs:
     """Make one process's share of a batch."""
     envs = [cast(gymnasium.Env, source.make()) for _ in range(share.start, share.stop)]
-    return LocalEnvs(envs, source.name, replay_cap=replay_cap, first_index=share.start)
+    return LocalEnvs(envs, source.name, replay_cap=replay_cap, info_keys=info_keys, first_index=share.start)
 
 
 def receive(pipe: IO[bytes]) -> Any:
@@ -60,8 +61,8 @@ def serve() -> None:
 def _answer(requests: BinaryIO, replies: BinaryIO) -> None:
     recipe = receive(requests)
     with making("the env in another process"):
-        source, share, replay_cap = pickle.loads(recipe)
-        envs = make_envs(source.arrived(), share, replay_cap)
+        source, share, replay_cap, info_keys = pickle.loads(recipe)
+        envs = make_envs(source.arrived(), share, replay_cap, info_keys)
     with closing(envs):
         _send(replies, None)
         while True:

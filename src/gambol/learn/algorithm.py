@@ -140,6 +140,32 @@ class OnPolicyAlgorithm(Algorithm):
         self.rewards.load_state_dict(state)
 
 
+class OffPolicyAlgorithm(Algorithm):
+    """Stores steps, and learns from its store. The two are apart, so that in real time the updates may lag behind."""
+
+    def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
+        self.store(rollout)
+        return self.update(self.updates_due, remaining)
+
+    @abstractmethod
+    def store(self, rollout: Rollout) -> None:
+        """Keep a rollout's steps, which makes further updates due."""
+
+    @abstractmethod
+    def update(self, count: int, remaining: float) -> dict[str, float]:
+        """Make `count` updates, which may be none, and return metrics."""
+
+    @property
+    @abstractmethod
+    def updates_made(self) -> int:
+        """The updates since the run began."""
+
+    @property
+    @abstractmethod
+    def updates_due(self) -> int:
+        """The updates that the stored steps allow, and that have not been made."""
+
+
 class GradientAlgorithm(OnPolicyAlgorithm):
     """An algorithm whose update can be split, so that asynchronous workers compute the gradients."""
 

@@ -39,12 +39,13 @@ def check_rollout_size(policy: Policy, *, envs: int, n_steps: int) -> None:
 class Collector:
     """Fills rollouts for training. Episodes, the policy's state and the noise all run on from one to the next."""
 
-    def __init__(self, envs: EnvBatch, actor: PolicyActor) -> None:
+    def __init__(self, envs: EnvBatch, actor: PolicyActor, *, info_keys: int = 0) -> None:
         assert actor.noise is not None, "training samples its actions"
         self.env_seconds = 0.0  # that the envs took in the last rollout
         self.steps_done = 0  # within the rollout under way
         self._envs = envs
         self._actor = actor
+        self._info_keys = info_keys
         self._noise = actor.noise
         self._policy = actor.policy
         self._state = actor.policy.initial_state(envs.count)
@@ -76,6 +77,8 @@ class Collector:
 
             self._observations = step.observations
             rollout.rewards[t] = step.rewards
+            if step.infos is not None:
+                rollout.infos[t] = step.infos
             self._returns += step.rewards
             self._lengths += step.valid
             if not step.is_ongoing:
@@ -178,6 +181,7 @@ class Collector:
             truncated=np.zeros((n_steps, envs), bool),
             valid=np.ones((n_steps, envs), bool),
             jitter=np.full((n_steps, envs), np.nan),
+            infos=np.full((n_steps, envs, self._info_keys), np.nan),
             ends=EpisodeEnds(
                 steps=np.empty(0, np.int64),
                 envs=np.empty(0, np.int64),

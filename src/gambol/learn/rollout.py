@@ -39,6 +39,7 @@ class Rollout:
     valid: np.ndarray  # (T, N); False where an env took no action
     jitter: np.ndarray  # (T, N), of each action against the one before; NaN where there is none
     ends: EpisodeEnds
+    infos: np.ndarray  # (T, N, keys), as `EnvStep.infos`
 
     @property
     def steps(self) -> int:

@@ -14,18 +14,29 @@ from gambol.report import plots
 from gambol.report.display import number
 from gambol.report.page import shown, write_page
 from gambol.report.summary import iqm_with_interval
-from gambol.runs.checkpoint import AGENT, Header
+from gambol.runs.checkpoint import AGENT, POLICY_KINDS, Header
 
 # They change where a run happens or how it is watched, and not what it learns.
-_INCIDENTAL = ("seed", "address", "checkpoint_every", "log_every", "worker_timeout", "max_restarts", "replay_cap")
+_INCIDENTAL = (
+    *("seed", "address", "worker_timeout", "max_restarts", "replay_cap"),
+    *("checkpoint_every", "log_every", "log_info", "tracker", "tracker_project"),
+)
 _POINTS_OF_A_CURVE = 100
-_AGENT_FIGURES = {"return": "return_mean", "success rate": "success_rate", "jitter": "jitter", "seconds": "seconds"}
+_AGENT_FIGURES = {
+    "return": "return_mean",
+    "training return": "training_return_mean",
+    "success rate": "success_rate",
+    "validation error": "validation_error",
+    "jitter": "jitter",
+    "seconds": "seconds",
+}
 _WORLD_FIGURES = {"region MAE": "roi_mae", "MAE": "mae", "delta loss": "delta_loss", "motion share": "motion_share"}
 _CURVES = {
     "Return in training": "rollout/ep_rew_mean",
     "Return in evaluation": "eval/mean_reward",
     "Success rate in training": "rollout/success_rate",
     "Jitter in training": "rollout/jitter",
+    "Validation error of the actions": "imitation/validation_error",
     "Validation loss of the tokenizer": "tokenizer/validation_loss",
     "Validation loss of the transformer": "dynamics/validation_loss",
     "Validation reward in tuning": "tuning/validation_reward",
@@ -43,7 +54,7 @@ class ComparedRun(NamedTuple):
 
     def figures(self) -> dict[str, float]:
         """Its closing figures, by their labels."""
-        if self.header.kind == AGENT:
+        if self.header.kind in POLICY_KINDS:
             keys = _AGENT_FIGURES
             row = self.results
         else:

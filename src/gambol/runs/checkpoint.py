@@ -14,7 +14,9 @@ FORMAT_VERSION = 1
 AGENT = "agent"
 WORLD = "world"
 TUNING = "tuning"
-_SUBJECT_KEYS = {AGENT: "env", WORLD: "data", TUNING: "data"}
+IMITATION = "imitation"
+POLICY_KINDS = (AGENT, IMITATION)
+_SUBJECT_KEYS = {AGENT: "env", IMITATION: "data", WORLD: "data", TUNING: "data"}
 
 
 class Header(NamedTuple):

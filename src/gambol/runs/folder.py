@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gambol.errors import FolderGoneError, GambolError, InputError, failed_allocation, log
-from gambol.runs.checkpoint import AGENT, Checkpoint, Header, parse_header, read_checkpoint
+from gambol.runs.checkpoint import POLICY_KINDS, Checkpoint, Header, parse_header, read_checkpoint
 from gambol.runs.location import Location
 from gambol.storage import (
     PARTIAL_FILES,
@@ -98,12 +98,16 @@ class RunFolder:
     def holds_run(self) -> bool:
         return os.path.exists(self.config) or self.has_checkpoint()
 
-    def holds_world(self) -> bool:
-        """Whether the run is a world model's. If config.json is damaged, the checkpoint decides."""
+    def kind(self) -> str | None:
+        """The kind of the run, or None if there is none. If config.json is damaged, the checkpoint decides."""
         try:
-            return parse_header(read_json(self.config), self.config).kind != AGENT
+            return parse_header(read_json(self.config), self.config).kind
         except DamagedFileError:
-            return self.has_checkpoint() and self.read_latest()[1].header.kind != AGENT
+            return self.read_latest()[1].header.kind if self.has_checkpoint() else None
+
+    def holds_world(self) -> bool:
+        """Whether the run is a world model's."""
+        return self.kind() not in (None, *POLICY_KINDS)
 
     def has_checkpoint(self) -> bool:
         return os.path.exists(self.latest) or os.path.exists(self.previous)

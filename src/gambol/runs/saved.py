@@ -10,7 +10,7 @@ from gambol.config import values
 from gambol.config.resolve import parse_value
 from gambol.errors import InputError
 from gambol.runs.card import ModelKind, write_card
-from gambol.runs.checkpoint import AGENT, Checkpoint, read_checkpoint, write_checkpoint
+from gambol.runs.checkpoint import POLICY_KINDS, Checkpoint, read_checkpoint, write_checkpoint
 from gambol.runs.folder import RunFolder
 from gambol.storage import holds_tree
 
@@ -68,7 +68,7 @@ def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None)
 def save_alone(path: str | os.PathLike[str], checkpoint: Checkpoint, facts: Mapping[str, Any]) -> None:
     """Save into the folder `path`, or as that file if it ends in .safetensors. `facts` go on a folder's card."""
     target = Path(parse_value(values.output_path, path, "path"))
-    is_agent = checkpoint.header.kind == AGENT
+    is_agent = checkpoint.header.kind in POLICY_KINDS
     own_file = POLICY_FILE if is_agent else WORLD_FILE
     other_file = WORLD_FILE if is_agent else POLICY_FILE
     if RunFolder(target).holds_run():

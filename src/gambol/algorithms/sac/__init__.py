@@ -11,5 +11,6 @@ SPEC = AlgorithmSpec(
     traits=TRAITS,
     derived=DERIVED,
     refused=REFUSED,
+    is_off_policy=True,
     checkpoint_seconds=10,  # a checkpoint writes only the new steps, and on a robot each of them is costly
 )

@@ -22,7 +22,7 @@ from gambol.config.signals import SignalOptions, added
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError
 from gambol.explore import Noise
-from gambol.learn.algorithm import Algorithm
+from gambol.learn.algorithm import OffPolicyAlgorithm
 from gambol.learn.backend import why_not_compiled
 from gambol.learn.rollout import Rollout
 from gambol.nets.tensors import to_tensor
@@ -35,7 +35,7 @@ _BATCHES_PER_DRAW = 16  # drawing several batches at once spreads numpy's overhe
 _NEVER = 2**62
 
 
-class SAC(Algorithm):
+class SAC(OffPolicyAlgorithm):
     """Acts with any noise, and learns with white noise of its own, so the noise of acting biases nothing.
 
     A policy that comes from `--init` has no critics yet. They learn from its first step on, while the actor waits
@@ -109,19 +109,27 @@ class SAC(Algorithm):
     def start(self) -> None:
         self.replay.read_demonstrations()
 
-    def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
-        steps_before = self.steps
+    @property
+    def updates_made(self) -> int:
+        return self.learner.updates
+
+    @property
+    def updates_due(self) -> int:
+        return max(0, self._updates_until(self.steps) - self.learner.updates)
+
+    def store(self, rollout: Rollout) -> None:
         self.steps += rollout.steps
         self.replay.add(rollout)
-        updates = self._updates_until(self.steps) - self._updates_until(steps_before)
+
+    def update(self, count: int, remaining: float) -> dict[str, float]:
         learning_rate = self.learning_rate(remaining)
         actor_waits = self.steps <= self.options.learning_starts
         self.learner.settings = replace(self._settings, actor_period=_NEVER) if actor_waits else self._settings
         if self._kernel is not None:
-            for done in range(0, updates, _BATCHES_PER_DRAW):
-                self._update_compiled(batches=min(_BATCHES_PER_DRAW, updates - done), learning_rate=learning_rate)
+            for done in range(0, count, _BATCHES_PER_DRAW):
+                self._update_compiled(batches=min(_BATCHES_PER_DRAW, count - done), learning_rate=learning_rate)
         else:
-            for _ in range(updates):
+            for _ in range(count):
                 self._update_in_torch(learning_rate)
         if not self.learner.updates:
             return self.replay.metrics()
