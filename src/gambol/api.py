@@ -125,6 +125,8 @@ def evaluate(
     video_episodes: int | None = None,
     distractors: Any = None,
     distractor_count: int | None = None,
+    envs: int | None = None,
+    real_time: float | None = None,
 ) -> dict[str, Any]:
     """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints."""
     options = EvalOptions.parse(
@@ -138,6 +140,8 @@ def evaluate(
             "video_episodes": video_episodes,
             "distractors": distractors,
             "distractor_count": distractor_count,
+            "envs": envs,
+            "real_time": real_time,
         }
     )
     agent = agent if isinstance(agent, Agent) else load_agent(agent)

@@ -98,6 +98,9 @@ class RecordOptions:
     stochastic: bool = option(False, switch, "let a run act with the noise of its training")
     seed: int = option(0, OPTIONS["seed"].parse, "seed of the episodes' seeds and of the noise")
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
+    real_time: float | None = option(
+        None, optional(real(0, 10_000)), "step the env at this many Hz; a run's own rate if unset, and 0 for no waiting"
+    )
 
 
 @dataclass(frozen=True)
