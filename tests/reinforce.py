@@ -10,6 +10,7 @@ from gambol.config.declare import option
 from gambol.config.values import real
 from gambol.learn.advantages import gae
 from gambol.learn.algorithm import OnPolicyAlgorithm
+from gambol.spaces.masks import ACTION_MASKS
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Reinforce(OnPolicyAlgorithm):
 
         observations = {name: torch.from_numpy(rows[:-1][valid]) for name, rows in rollout.observations.items()}
         inputs = policy.inputs(policy.encoder.flatten(observations), torch.from_numpy(rollout.prior_means[:-1][valid]))
-        log_probs, _ = policy.log_prob_and_entropy(inputs, torch.from_numpy(rollout.actions[valid]))
+        log_probs, _ = policy.log_prob_and_entropy(
+            inputs, torch.from_numpy(rollout.actions[valid]), observations.get(ACTION_MASKS)
+        )
         loss = -(log_probs * torch.from_numpy(returns - self.baseline)).mean()
         self.optimizer.apply(self.optimizer.gradient(loss), learning_rate=self.learning_rate(remaining), max_norm=1.0)
         self.observe(rollout)

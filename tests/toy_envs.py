@@ -172,3 +172,65 @@ class Lamp(Recall):
         frame = np.zeros((30, 50, 3), np.uint8)
         frame[10:20, 5 + 30 * self.side : 15 + 30 * self.side, 0] = 255
         return frame
+
+
+class Logged(gymnasium.Env):
+    """Keeps each episode's actions in `episodes`, observes its step, and pays that. Episodes vary in length."""
+
+    metadata: ClassVar = {"render_modes": []}
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+    action_space = spaces.Box(np.float32([-2, 1000]), np.float32([2, 1001]))
+
+    def __init__(self, episodes=None):
+        self.episodes = [] if episodes is None else episodes
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.actions = []
+        self.episodes.append(self.actions)
+        self.length = int(self.np_random.integers(4, 15))
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.actions.append(action)
+        t = len(self.actions)
+        return np.float32([t]), float(t), False, t == self.length, {"is_success": t % 2 == 0}
+
+
+class Doors(gymnasium.Env):
+    """Each step locks random doors, and trying one raises an error. A door pays its number.
+
+    The mask is offered `by` "method" or "info". It shows nowhere in the observation.
+    """
+
+    observation_space = UNIT
+
+    def __init__(self, counts=(5,), by="method", length=7):
+        self.counts = counts
+        self.by = by
+        self.length = length
+        self.action_space = spaces.Discrete(counts[0]) if len(counts) == 1 else spaces.MultiDiscrete(counts)
+        if by == "method":
+            self.action_masks = lambda: np.concatenate(self.open)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe()
+
+    def step(self, action):
+        doors = np.ravel(action)
+        if not all(is_open[door] for is_open, door in zip(self.open, doors, strict=True)):
+            raise ValueError(f"{action} is locked")
+        self.t += 1
+        observation, info = self.observe()
+        return observation, float(doors.sum()), self.t == self.length, False, info
+
+    def observe(self):
+        self.open = [self.np_random.random(count) < 0.4 for count in self.counts]
+        for is_open in self.open:
+            is_open[self.np_random.integers(len(is_open))] = True
+            is_open &= self.t < self.length  # As in a board game, nothing is legal at the end.
+        masks = tuple(is_open.astype(np.int8) for is_open in self.open)
+        info = {"action_mask": masks[0] if len(masks) == 1 else masks} if self.by == "info" else {}
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32), info

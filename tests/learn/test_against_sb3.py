@@ -74,9 +74,12 @@ def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
         for parameter, source in zip(policy.parameters(), sources, strict=True):
             parameter.data.copy_(source)
         columns = data.old_log_prob, data.advantages, data.old_values[:, None], data.returns[:, None]
+        no_masks = torch.zeros(64, 0, dtype=torch.bool)
         objective = run.algorithm.objective(samples=64, remaining=1.0)
         log = run.algorithm.run_epochs(
-            Samples(data.observations, data.actions.float(), *columns), np.tile(np.arange(64), (8, 1)), objective
+            Samples(data.observations, data.actions.float(), *columns, no_masks),
+            np.tile(np.arange(64), (8, 1)),
+            objective,
         )
     theirs.train()
     for parameter, source in zip(policy.parameters(), sources, strict=True):
@@ -88,7 +91,7 @@ def test_a_ppo_update_moves_the_weights_as_stable_baselines3_does(env, backend):
 
 
 def test_the_a2c_loss_sums():
-    batch = Samples(None, None, None, torch.tensor([2.0, -1]), None, torch.tensor([[1.0], [0]]))
+    batch = Samples(None, None, None, torch.tensor([2.0, -1]), None, torch.tensor([[1.0], [0]]), None)
     terms = a2c_loss(
         torch.tensor([-1.0, -3]),
         torch.tensor([0.5, 1.5]),

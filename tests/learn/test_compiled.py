@@ -72,10 +72,13 @@ def random_samples(rng, policy, count):
     layout, inputs = policy.actions, normal(count, policy.observations.features + policy.prior_dims)
     choices = torch.tensor(rng.random((count, len(layout.branches))) * layout.branches // 1, dtype=torch.float32)
     actions = torch.cat([0.5 * normal(count, layout.dims), choices], dim=1)
+    masks = torch.tensor(rng.random((count, pick(rng, 0, sum(layout.branches)))) < 0.5)
+    if masks.numel():
+        masks.scatter_(1, choices.long() + torch.tensor([columns.start for columns in layout.mask_columns]), value=True)
     with torch.no_grad():
-        log_probs = policy.log_prob_and_entropy(inputs, actions)[0] + 0.3 * normal(count)
+        log_probs = policy.log_prob_and_entropy(inputs, actions, masks)[0] + 0.3 * normal(count)
         values = policy.values(inputs) + 0.3 * normal(count, policy.signals)
-    return Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals))
+    return Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals), masks)
 
 
 def assert_same_gradient(got, expected):
@@ -124,7 +127,8 @@ def test_whole_updates_of_ppo_equal_the_references(seed, count, batch_size):
     objective = reference.objective(samples=count, remaining=1.0)._replace(batch_size=max(batch_size, count // 5))
     before = reference.optimizer.weights.clone()
     for _ in range(2):
-        ratios = (reference.policy.log_prob_and_entropy(samples.inputs, samples.actions)[0] - samples.log_probs).exp()
+        log_probs, _ = reference.policy.log_prob_and_entropy(samples.inputs, samples.actions, samples.masks)
+        ratios = (log_probs - samples.log_probs).exp()
         assume(((ratios - 1).abs() - objective.clip_range).abs().min() > 1e-5)  # there, rounding decides the clip
         orders = np.stack([rng.permutation(count) for _ in range(2)])
         logs = [side.run_epochs(samples, orders, objective) for side in (compiled, reference)]
@@ -158,8 +162,8 @@ def test_acting_equals_the_policys_step(seed, spec, envs):
     their_state, our_state = policy.initial_state(envs), policy.initial_state(envs)
     for _ in range(10):
         observations = policy.observations.stack([policy.observations.space.sample() for _ in range(envs)])
-        expected, their_state = reference.act(observations, their_state)
-        got, our_state = compiled.act(observations, our_state)
+        expected, their_state = reference.draw(observations, their_state)
+        got, our_state = compiled.draw(observations, our_state)
         np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(compiled.prior_means, reference.prior_means, rtol=1e-3, atol=1e-3)
 

@@ -189,7 +189,7 @@ def test_compiled_acting_and_features_equal_the_policys_own():
     our_state, their_state = policy.initial_state(8), policy.initial_state(8)
     tensors = {name: torch.from_numpy(rows) for name, rows in states.observations.items()}
     for _ in range(5):
-        actions, our_state = compiled.act(states.observations, our_state)
+        actions, our_state = compiled.draw(states.observations, our_state)
         with torch.no_grad():
             expected, their_state, prior_mean = policy.step(tensors, their_state, noise.sample)
         np.testing.assert_allclose(actions, expected, atol=1e-4)

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gambol.actors.masks import MaskReader
 from gambol.envs.batch import EnvBatch, EnvStep, success_flags
 from gambol.spaces.observations import Observations
 
 
 class Actor(Protocol):
-    """Chooses actions for a batch of envs. What it remembers of an episode is in a state that its caller carries."""
+    """Chooses actions for a batch of envs. What it remembers of an episode is in a state that its caller carries.
+
+    An actor with a true attribute `follows_masks` finds any action masks of the envs among its observations.
+    """
 
     def initial_state(self, envs: int) -> Any:
         """The state at the start of an episode in every env."""
@@ -44,6 +48,7 @@ def play(
     """Play one episode from each seed, side by side. There may be fewer seeds than envs."""
     observations = envs.reset(seeds)
     state = actor.initial_state(envs.count)
+    masks = MaskReader(envs, is_wanted=getattr(actor, "follows_masks", False))
     for observer in observers:
         observer.on_reset(observations)
 
@@ -52,7 +57,7 @@ def play(
     lengths = np.zeros(envs.count, np.int64)
     successes = np.full(envs.count, np.nan)
     for _ in range(step_limit):
-        actions, state = actor.act(observations, state)
+        actions, state = actor.act(masks.add_to(observations), state)
         step = envs.step(actions)
         for observer in observers:
             observer.on_step(actions, step, playing)

@@ -18,6 +18,18 @@ FAMILIES = {
     "MuJoCo": r"(Hopper|Walker2d|HalfCheetah)-v",
 }
 
+ROBOT_PRESET = "robot"
+# What that preset sets for every algorithm. Each adds its own settings for learning from few steps.
+ONE_ROBOT: Values = {
+    "steps": 20_000,
+    "envs": 1,
+    "max_action_change": 0.1,
+    "action_history": 4,
+    "replay_cap": 0,
+    "eval_episodes": 3,
+    "final_episodes": 5,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class AlgorithmSpec:

@@ -32,7 +32,7 @@ class RunOptions:
     algo: str = option("ppo", _algorithm, f"the algorithm: {', '.join(ALGORITHMS)}")
     steps: int = option(300_000, whole(1, MAX_STEPS), "env steps in all, rounded up to whole rollouts")
     seed: int = option(0, whole(0, MAX_SEED), "seed of every random draw")
-    preset: str = option("auto", values.text, "a task whose tuned settings to take, auto, or none")
+    preset: str = option("auto", values.text, "robot, a task whose tuned settings to take, auto, or none")
     init: str | None = option(None, optional(values.path), "a run or saved policy whose weights to start from")
     reset_std: bool = option(False, switch, "with --init, start σ again from --init-std", needs="init")
     device: str = option("cpu", values.device, "cpu, cuda, cuda:N or mps")
@@ -117,6 +117,23 @@ class ExploreOptions:
 
 
 @dataclass(frozen=True)
+class ControlOptions:
+    """Actions"""
+
+    max_action_change: float | None = option(
+        None,
+        optional(real(0, 1, above=True)),
+        "hard limit on an action's change in a step, as a share of each dimension's range, or none",
+        needs="continuous",
+    )
+    action_history: int = option(0, whole(0, 1024), "last actions that the policy sees, for an env with latency")
+    action_repeat: int = option(1, whole(1, 1000), "env steps for which each action is held")
+    action_masks: bool = option(
+        True, switch, "follow the env's action_masks() or info['action_mask'], if it has one", needs="discrete"
+    )
+
+
+@dataclass(frozen=True)
 class NetOptions:
     """Networks"""
 
@@ -144,7 +161,7 @@ class RewardOptions:
 class LearnOptions:
     """Learning"""
 
-    n_steps: int = option(256, whole(1, 10**7), "steps of each env between updates")
+    n_steps: int = option(256, whole(1, 10**7), "actions of each env between updates")
     learning_rate: float = option(3e-4, real(0, 1), "Adam's step size")
     lr_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0")
     gamma: float = option(0.99, real(0, 1), "discount")
@@ -198,6 +215,7 @@ class Config:
     env: EnvOptions
     workers: WorkerOptions
     explore: ExploreOptions
+    control: ControlOptions
     net: NetOptions
     rewards: RewardOptions
     objects: ObjectOptions

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from gambol.config.algorithm_spec import ROBOT_PRESET
 from gambol.config.algorithms import ALGORITHMS
 from gambol.config.declare import Option, options_of, plain_key
 from gambol.config.objects import ONLINE
@@ -27,6 +28,9 @@ class Setting(NamedTuple):
 Settings = dict[str, Setting]
 Group = TypeVar("Group")
 
+# A run that was stored without one of these options goes on as it was trained, and not by the option's default.
+_WHERE_NOT_STORED = {"action_masks": False}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -36,6 +40,7 @@ class Task:
     continuous: bool
     images: bool = False
     goals: bool = False
+    discrete: bool = False
 
 
 # When an option applies, and what to say when it is given and does not. An algorithm's own options may also name one of
@@ -48,6 +53,7 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
+    "discrete": (lambda _, task: task.discrete, "needs discrete actions, and this env's are continuous"),
     "prior": (lambda config, _: config.explore.prior is not None, "has no effect without a prior; name one"),
     "pixels": (lambda config, _: config.env.pixels, "applies only with --pixels"),
     "goals": (
@@ -113,7 +119,7 @@ def given_values(settings: Settings) -> dict[str, Any]:
 
 def config_from_json(stored: Mapping[str, Any], source: str) -> Config:
     """Read stored options through the same checks as a user's."""
-    return Config.from_flat(given_values(parse_settings(stored.items(), source)))
+    return Config.from_flat(_WHERE_NOT_STORED | given_values(parse_settings(stored.items(), source)))
 
 
 def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None = None) -> Config:
@@ -123,7 +129,7 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     """
     given = given_values(settings)
     inherited = dict(inherited or {})
-    algo = (inherited | given).get("algo", OPTIONS["algo"].default)
+    algo = (inherited | given).get("algo", _default_algorithm(given, task))
     spec = ALGORITHMS[algo]
     preset = parse_value(partial(spec.choose_preset, env_name=task.name), given.get("preset", "auto"), origin=algo)
     defaults = spec.values(preset=preset, traits=_traits(task, inherited | given)) | inherited
@@ -137,7 +143,7 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     if "prior" in given and given["prior"] != defaults.get("prior"):
         defaults.pop("cond_noise", None)  # it was chosen for another kernel
 
-    config = Config.from_flat(defaults | given | {"preset": preset})
+    config = Config.from_flat(defaults | given | {"algo": algo, "preset": preset})
     config = config.replace(
         **{name: derive(config.flat()) for name, derive in spec.derived.items() if name not in given}
     )
@@ -163,6 +169,14 @@ def why_not_applicable(name: str, config: Config, task: Task) -> str | None:
         is_met, cause = CONDITIONS[needs]
         return None if is_met(config, task) else cause
     return None if getattr(config.algorithm, needs) else f"has no effect with {needs} off"
+
+
+def _default_algorithm(given: Mapping[str, Any], task: Task) -> str:
+    """A robot's steps are costly, so its preset takes SAC wherever the actions allow that."""
+    is_robot = given.get("preset", "").lower() == ROBOT_PRESET
+    if is_robot and not task.discrete and given.get("init") is None:
+        return "sac"
+    return str(OPTIONS["algo"].default)
 
 
 def _traits(task: Task, chosen: Mapping[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gambol.envs.batch import EnvStep, Restored, episode_success
 from gambol.envs.info import ABSENT, read_numbers
+from gambol.envs.masks import checked_masks
 from gambol.envs.restorable import RestorableEnv
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
@@ -70,14 +71,28 @@ class LocalEnvs:
 
     def step(self, actions: np.ndarray | list[Any]) -> EnvStep:
         """Take encoded actions, or a list of actions of the space, which reach the envs exactly as they are."""
+        return self._step(actions, idle_rows=self._idle_rows.copy())
+
+    def step_without(self, actions: np.ndarray, resting: np.ndarray) -> EnvStep:
+        return self._step(actions, idle_rows=self._idle_rows.union(np.flatnonzero(resting).tolist()))
+
+    def action_masks(self) -> np.ndarray | None:
+        offered = {row: env.action_mask() for row, env in enumerate(self._envs) if row not in self._idle_rows}
+        return checked_masks(
+            offered,
+            self.action_layout,
+            count=self.count,
+            where=lambda row: f"{self._envs[row].name}, {self._envs[row].where}",
+        )
+
+    def _step(self, actions: np.ndarray | list[Any], *, idle_rows: set[int]) -> EnvStep:
         # The envs get copies, since one may change its action in place.
         native_actions = deepcopy(actions) if isinstance(actions, list) else self.action_layout.to_list(actions)
-        idle_rows = list(self._idle_rows)
         rewards = []
         endings = []
         infos = np.full((self.count, len(self._info_keys)), ABSENT) if self._info_keys else None
         for row, (env, action, encoded) in enumerate(zip(self._envs, native_actions, actions, strict=True)):
-            if idle_rows and row in self._idle_rows:
+            if row in idle_rows:
                 rewards.append(0.0)
                 continue
             reward, terminated, truncated, info = env.step(action, encoded)
@@ -153,7 +168,7 @@ class LocalEnvs:
             self._held[row] = env.random_states_in_use()
 
     def _flagged_step(
-        self, rewards: np.ndarray, endings: list[_Ending], idle_rows: list[int], infos: np.ndarray | None
+        self, rewards: np.ndarray, endings: list[_Ending], idle_rows: set[int], infos: np.ndarray | None
     ) -> EnvStep:
         observations = self._observe()
         step = EnvStep(

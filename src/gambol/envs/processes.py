@@ -120,6 +120,13 @@ class ProcessEnvs:
     def go_on(self, seeds: Sequence[int]) -> Observations:
         return join_observations(self._call("go_on", [(seeds[share],) for share in self._shares]))
 
+    def step_without(self, actions: np.ndarray, resting: np.ndarray) -> EnvStep:
+        return join_steps(self._call("step_without", [(actions[share], resting[share]) for share in self._shares]))
+
+    def action_masks(self) -> np.ndarray | None:
+        parts = self._call("action_masks", [() for _ in self._shares])
+        return None if any(part is None for part in parts) else np.concatenate(parts)
+
     def state_dict(self) -> Tree:
         states = self._call("state_dict", [() for _ in self._shares])
         return {"envs": [snapshot for state in states for snapshot in state["envs"]]}

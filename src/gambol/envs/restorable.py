@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from gambol.envs.faults import call_failed, reset_observation
+from gambol.envs.masks import offered_mask
 from gambol.errors import EnvError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
@@ -27,6 +28,7 @@ class RestorableEnv:
         self._inner = env.unwrapped
         self._overrides_np_random = type(self._inner).np_random is not gymnasium.Env.np_random
         self.observation: Any = None
+        self.info: Any = None
         self.total_reward = 0.0
         self.length = 0
         self._start: Tree = {}
@@ -43,7 +45,9 @@ class RestorableEnv:
         self.length = 0
         self._rows = []
         try:
-            self.observation = reset_observation(self.name, self.env.reset(seed=seed))
+            result = self.env.reset(seed=seed)
+            self.observation = reset_observation(self.name, result)
+            self.info = result[1]
         except Exception as error:
             raise call_failed(self.name, "reset", self.where, error) from error
 
@@ -51,7 +55,7 @@ class RestorableEnv:
         """Take an action of the space. `row` is the same action as the policy gave it."""
         self.length += 1
         try:
-            self.observation, reward, terminated, truncated, info = self.env.step(action)
+            self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         except Exception as error:
             raise call_failed(self.name, "step", self.where, error) from error
         try:
@@ -63,7 +67,14 @@ class RestorableEnv:
         self.total_reward += number
         if self.length <= self._cap:
             self._rows.append(row)
-        return number, terminated, truncated, info
+        return number, terminated, truncated, self.info
+
+    def action_mask(self) -> Any:
+        """The env's present mask as it gives it, or None."""
+        try:
+            return offered_mask(self.env, self.info)
+        except Exception as error:
+            raise call_failed(self.name, "action_masks", self.where, error) from error
 
     def random_states_in_use(self) -> Tree | None:
         """The generators' states, for `reset_with`. None if the env has not drawn from them since before its reset."""

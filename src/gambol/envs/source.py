@@ -137,6 +137,14 @@ class EnvSource:
 
     def _wrapped(self, env: Any) -> AnyEnv:
         self._check_is_env(env, maker="it")
+        try:
+            return self._with_wrappers(env)
+        except BaseException:
+            if not self.is_instance:  # It may hold a robot open, and nothing else could close it.
+                env.close()
+            raise
+
+    def _with_wrappers(self, env: AnyEnv) -> AnyEnv:
         env = self.view.under_wrappers(env, self.name)
         for wrapper in self.wrappers:
             env = _apply_named_wrapper(wrapper, env) if isinstance(wrapper, str) else wrapper(env)

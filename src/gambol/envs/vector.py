@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gambol.envs.batch import EnvStep, Restored, read_success
 from gambol.envs.faults import call_failed, reset_observation
 from gambol.envs.info import read_vector_numbers
+from gambol.envs.masks import checked_masks, offered_masks
 from gambol.errors import EnvError, InputError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
@@ -33,6 +34,7 @@ class VectorEnvs:
         self._action_layout = ActionLayout(env.single_action_space)
         self._lengths = np.zeros(self.count, np.int64)  # for error messages
         self._resetting = np.zeros(self.count, bool)
+        self._infos: list[Any] = [None] * self.count  # the batched info that each env was last part of
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         self._lengths[:] = 0
@@ -50,6 +52,7 @@ class VectorEnvs:
         except Exception as error:
             raise call_failed(self._name, "step", "as a vector env", error) from error
         self._check_rewards(rewards)
+        self._infos = [info] * self.count
         ended = terminated | truncated
         observations = self._observe(observation)
         final_observations = observations
@@ -60,6 +63,7 @@ class VectorEnvs:
             final_observations = self._final_observations(observations, ended, info)
             final_info = info.get("final_info")
         elif ended.any():
+            self._lengths[ended] = 0
             observations = self._reset(options={"reset_mask": ended})
         self._lengths[ended] = 0
         return EnvStep(
@@ -79,6 +83,16 @@ class VectorEnvs:
 
     def go_on(self, seeds: Sequence[int]) -> Observations:
         return self.reset(seeds)
+
+    def action_masks(self) -> np.ndarray | None:
+        try:
+            offered = offered_masks(self._env, self._infos)
+            acting = {row: offered[row] for row in np.flatnonzero(~self._resetting).tolist()}
+        except Exception as error:
+            raise call_failed(self._name, "action_masks", "as a vector env", error) from error
+        return checked_masks(
+            acting, self._action_layout, count=self.count, where=lambda row: f"{self._name}, {self._where(row)}"
+        )
 
     def state_dict(self) -> Tree:
         return {"envs": [{"lost": _NOT_REPLAYABLE}] * self.count}
@@ -125,9 +139,12 @@ class VectorEnvs:
 
     def _reset(self, **arguments: Any) -> Observations:
         try:
-            observation = reset_observation(self._name, self._env.reset(**arguments))
+            result = self._env.reset(**arguments)
+            observation = reset_observation(self._name, result)
         except Exception as error:
             raise call_failed(self._name, "reset", "as a vector env", error) from error
+        for row in np.flatnonzero(self._lengths == 0).tolist():
+            self._infos[row] = result[1]
         return self._observe(observation)
 
     def _observe(self, observation: Any) -> Observations:

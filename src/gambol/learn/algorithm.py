@@ -18,7 +18,6 @@ from gambol.learn.consistency import Augment
 from gambol.learn.rewards import Rewards
 from gambol.learn.rollout import Rollout
 from gambol.nets.adam import FlatAdam
-from gambol.nets.tensors import to_tensors
 from gambol.policy.network import Policy
 from gambol.runs.folder import RunFolder
 from gambol.storage import Tree
@@ -60,7 +59,7 @@ class Algorithm(ABC):
         """Lines for the run's headline, by topic, that say what the algorithm has chosen by itself."""
         return {}
 
-    def make_actor(self, noise: Noise) -> PolicyActor:
+    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
         """The actor that collects the rollouts."""
         return PolicyActor(self.policy, noise)
 
@@ -68,9 +67,14 @@ class Algorithm(ABC):
         """Learn to ignore what `augment` pastes onto frames."""
         raise InputError(f"{self.config.run.algo} cannot train against objects")
 
-    @classmethod  # noqa: B027
+    @classmethod
     def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:
         """Refuse a run that this algorithm cannot make, before anything is written."""
+        if config.control.action_repeat > 1 and (supply.vector_size or 1) > 1:
+            raise InputError(
+                f"--action-repeat needs envs that can wait for each other, and {supply.name} is a vector env. "
+                "Give a function that makes one env."
+            )
 
     def start(self) -> None:  # noqa: B027
         """Prepare a new run. A resumed one loads its state instead."""
@@ -124,10 +128,7 @@ class OnPolicyAlgorithm(Algorithm):
 
     def observe(self, rollout: Rollout) -> None:
         """Take a rollout into the running moments that standardise the observations."""
-        policy = self.policy
-        valid_rows = {name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()}
-        observations = to_tensors(valid_rows, policy.device)
-        policy.update_moments(policy.encoder.flatten(observations), observations)
+        self.policy.observe({name: rows[:-1][rollout.valid] for name, rows in rollout.observations.items()})
 
     def restart(self, envs: np.ndarray) -> None:
         self.rewards.restart(envs)

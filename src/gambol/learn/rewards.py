@@ -111,7 +111,7 @@ class Rewards:
     def _gather_fragments(self, fragment: Rollout) -> Transitions | None:
         """All fragments since the signals last learnt, once they make a batch that is large enough."""
         self._unlearnt_fragments.append(fragment)
-        if sum(each.steps for each in self._unlearnt_fragments) < _LEAST_STEPS_TO_LEARN:
+        if sum(each.valid.sum() for each in self._unlearnt_fragments) < _LEAST_STEPS_TO_LEARN:
             return None
         whole = join_rollouts(self._unlearnt_fragments)
         self._unlearnt_fragments = []
@@ -148,7 +148,7 @@ def to_transitions(rollout: Rollout, policy: Policy) -> Transitions:
     steps, envs = rollout.valid.shape
     device = policy.device
     observations = policy.observations.nest({name: rows[:-1] for name, rows in rollout.observations.items()})
-    actions = policy.actions.to_batch(rollout.actions.reshape(steps * envs, -1), leading=(steps, envs))
+    actions = policy.actions.to_batch(rollout.sent_actions.reshape(steps * envs, -1), leading=(steps, envs))
     next_observations = policy.observations.nest(rollout.next_observations())
     return Transitions(
         to_nested_tensors(observations, device),

@@ -27,13 +27,18 @@ class EpisodeEnds:
 
 @dataclass(kw_only=True)
 class Rollout:
-    """T steps of N envs. Row t + 1 of `observations` follows row t, except where `ends` has the true successor."""
+    """T steps of N envs. Row t + 1 of `observations` follows row t, except where `ends` has the true successor.
 
-    observations: Observations  # each (T + 1, N, ...), in its own dtype
+    A step here is one action of the policy, which `--action-repeat` holds for several steps of the env.
+    """
+
+    observations: Observations  # each (T + 1, N, ...), in its own dtype; with any last actions and masks
     prior_means: np.ndarray  # (T + 1, N, prior_dims)
     memories: np.ndarray  # (T + 1, N, memory_width), before each step
-    actions: np.ndarray  # (T, N, width), as sampled: not clipped
-    rewards: np.ndarray  # (T, N), the env's own
+    actions: np.ndarray  # (T, N, width), as drawn: not clipped
+    sent_actions: np.ndarray  # (T, N, width), what a limit on change made of the draws, or else the same array
+    durations: np.ndarray  # (T, N), the env steps for which each action was sent
+    rewards: np.ndarray  # (T, N), the env's own, summed over those steps
     terminated: np.ndarray  # (T, N)
     truncated: np.ndarray  # (T, N)
     valid: np.ndarray  # (T, N); False where an env took no action
@@ -43,13 +48,23 @@ class Rollout:
 
     @property
     def steps(self) -> int:
-        """The number of actions that were taken."""
-        return int(self.valid.sum())
+        """The number of the envs' own steps."""
+        return int(self.durations.sum())
 
     @property
     def cuts(self) -> np.ndarray:
         """(T, N); True where the next step does not go on from this one."""
         return self.terminated | self.truncated | ~self.valid
+
+    def actions_of_env(self, env: int) -> np.ndarray:
+        """The action that one env got at each of its own steps, (steps, width)."""
+        return self.sent_actions[:, env].repeat(self.durations[:, env], axis=0)
+
+    def jitter_of_steps(self) -> np.ndarray:
+        """The jitter at each of the envs' own steps that has one, in no order. It is 0 while an action is held."""
+        jitter = self.jitter[~np.isnan(self.jitter)]
+        held_steps = self.steps - int(self.valid.sum())
+        return np.pad(jitter, (0, held_steps)) if jitter.size and held_steps else jitter
 
     def next_observations(self) -> Observations:
         """Each (T, N, ...): what each action led to, which at an episode's end is its final observation."""

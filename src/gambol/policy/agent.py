@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,17 @@ from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import config_from_json, parse_value
 from gambol.config.values import CUSTOM
 from gambol.envs.stored import stored_source
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.noise_table import is_factory
 from gambol.nets.tensors import checked_device, to_arrays, to_tensors
+from gambol.policy.control import State
 from gambol.policy.dropped_state import DroppedStateCheck
-from gambol.policy.files import policy_state, rebuild_policy
-from gambol.policy.network import Policy, State
+from gambol.policy.files import check_spaces, policy_state, rebuild_policy
+from gambol.policy.network import Policy
 from gambol.runs.checkpoint import AGENT, Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
+from gambol.spaces.masks import ACTION_MASKS, flat_mask
 
 _CARD_FIGURES = ("return_mean", "return_std", "success_rate", "policy_jitter")
 _VIEW_OPTIONS = ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")  # These shape what a policy sees.
@@ -45,6 +47,7 @@ class Agent:
         self.steps = steps
         self.results: dict[str, Any] = {}
         self._dropped_state = DroppedStateCheck()
+        self._has_warned_of_masks = False
         self.seed(config.run.seed)
 
     @property
@@ -71,18 +74,21 @@ class Agent:
         state: Mapping[str, np.ndarray] | None = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, dict[str, np.ndarray] | None]:
         """Return the action for one observation or a batch, and the state to pass to the next call.
 
-        The state is the memory and the prior's history of actions, or None for a policy with neither.
-        `episode_start`, one flag or one for each env, clears it. With `deterministic` off, actions carry the noise
-        of training.
+        Call it at every step of the env, also for a policy that holds its actions. The state is all that the policy
+        keeps of an episode, such as its memory and its last actions, or None if it keeps nothing. `episode_start`, one
+        flag or one for each env, clears it. With `deterministic` off, actions carry the noise of training.
+        `action_masks` flags the legal choices of discrete actions, with one mask for each observation.
         """
         policy = self.policy
         batch = policy.observations.batch_size(observation)
         layout = policy.observations
         envs = batch or 1
         observations = layout.stack([observation]) if batch is None else layout.from_batch(observation, batch)
+        observations |= self._checked_masks(action_masks, batch)
         starts = episode_start_flags(episode_start, envs)
         tensors = self._checked_state(state, starts)
         self._dropped_state.update(is_dropped=bool(tensors) and state is None and episode_start is None)
@@ -115,6 +121,11 @@ class Agent:
         view = {name: self.options[name] for name in _VIEW_OPTIONS}
         return {"onnx": str(file)} | export(self.policy, file, {"env": self.env_name, "view": json.dumps(view)})
 
+    def for_spaces(self, observation_space: Space, action_space: Space, env_name: str) -> "Agent":
+        """Return the agent that plays in an env with these spaces, or refuse an env that it cannot play in."""
+        check_spaces(self.policy, observation_space, action_space, env_name)
+        return self
+
     def with_noise(self, spec: str | None) -> "Agent":
         """Return an agent that shares this policy, and samples with the noise `spec`. None keeps that of training."""
         if spec is None:
@@ -135,6 +146,24 @@ class Agent:
         if starts.any():
             self._noise.reset(starts)
         return self._noise
+
+    def _checked_masks(self, masks: Any, batch: int | None) -> dict[str, np.ndarray]:
+        """Return a user's masks as an entry of the observations. `batch` is None for a single observation."""
+        policy = self.policy
+        if masks is None:
+            if policy.has_seen_masks and not self._has_warned_of_masks:
+                self._has_warned_of_masks = True
+                log.warning(
+                    "This policy learnt with action masks: pass action_masks, or it may choose illegal actions."
+                )
+            return {}
+        if not policy.actions.branches:
+            raise InputError(f"action_masks needs discrete actions, and this policy acts in {self.action_space}")
+        policy.control.check_allows_masks()
+        if batch is not None and not (isinstance(masks, Sized) and len(masks) == batch):
+            raise InputError(f"action_masks must hold one mask for each of the {batch} observations")
+        rows = [masks] if batch is None else masks
+        return {ACTION_MASKS: np.stack([flat_mask(row, policy.actions) for row in rows])}
 
     def _checked_state(self, state: Mapping[str, np.ndarray] | None, starts: np.ndarray) -> State:
         """Copy a user's state into tensors, with zeros for the envs whose episodes begin."""

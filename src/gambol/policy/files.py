@@ -9,6 +9,7 @@ from gambol.config.resolve import config_from_json
 from gambol.errors import InputError
 from gambol.explore.kernels import Kernel
 from gambol.nets.tensors import to_arrays, to_tensors
+from gambol.policy.base import BasePolicy
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import Checkpoint
 from gambol.spaces.actions import ActionLayout
@@ -22,21 +23,31 @@ def make_policy(
 ) -> Policy:
     """Make a policy of the kind that the config's algorithm trains, with zero weights."""
     kind: type[Policy] = config.spec.load_policy()
-    return kind(observation_space, action_space, config.net, config.explore, kernel=kernel, signals=config.value_heads)
+    return kind(
+        observation_space,
+        action_space,
+        config.net,
+        config.explore,
+        kernel=kernel,
+        signals=config.value_heads,
+        control=config.control,
+    )
 
 
-def policy_state(policy: Policy) -> Tree:
+def policy_state(policy: BasePolicy) -> Tree:
     """Return both spaces and the weights, as a checkpoint stores them."""
     return {
         "observation_space": describe(policy.observations.space),
         "action_space": describe(policy.actions.space),
         "weights": to_arrays(policy.state_dict()),
+        "has_seen_masks": policy.has_seen_masks,
     }
 
 
-def load_weights(policy: Policy, state: Tree) -> None:
+def load_weights(policy: BasePolicy, state: Tree) -> None:
     """Load the weights of what `policy_state` returned."""
     policy.load_state_dict(to_tensors(state["weights"], policy.device))
+    policy.has_seen_masks = bool(state.get("has_seen_masks"))
 
 
 def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
@@ -51,12 +62,12 @@ def rebuild_policy(checkpoint: Checkpoint, path: Path) -> Policy:
     return policy
 
 
-def weights_sha256(policy: Policy) -> str:
+def weights_sha256(policy: BasePolicy) -> str:
     """Digest all that decides an action or a value: the weights, the observations' moments and the prior."""
     return digest(to_arrays(policy.state_dict()))
 
 
-def check_spaces(policy: Policy, observation_space: Space, action_space: Space, env_name: str) -> None:
+def check_spaces(policy: BasePolicy, observation_space: Space, action_space: Space, env_name: str) -> None:
     """Refuse an env whose observations the policy cannot read, or whose actions it cannot give."""
     if policy.observations.signature() != ObservationLayout(observation_space).signature():
         raise InputError(f"the policy observes {policy.observations.space}, but {env_name} gives {observation_space}")

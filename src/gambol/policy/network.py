@@ -1,52 +1,47 @@
-"""The actor and the critic, and the one step function that every user of a policy shares."""
+"""The actor and the critic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from gymnasium import Space
-from torch import Tensor, nn
+from torch import Tensor
 
-from gambol.config.options import ExploreOptions, NetOptions
+from gambol.config.options import ControlOptions, ExploreOptions, NetOptions
 from gambol.config.values import CUSTOM
 from gambol.errors import InputError
-from gambol.explore import Gaussian, Prior, StdHead, choose, gaussian
+from gambol.explore import Gaussian, Prior, StdHead, gaussian
+from gambol.explore.discrete import choose_legal, mask_logits
 from gambol.explore.distribution import ConditionedGaussian
 from gambol.explore.kernels import Kernel
 from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
+from gambol.nets.tensors import to_tensors
+from gambol.policy.base import BasePolicy, SampleNoise, Step
+from gambol.policy.control import State
 from gambol.policy.trunk import PolicyInputs, Trunk
-from gambol.spaces.actions import ActionLayout
-from gambol.spaces.observations import MAX_FEATURES, ObservationLayout
+from gambol.spaces.masks import ACTION_MASKS
+from gambol.spaces.observations import MAX_FEATURES, Field, Observations
 
-State = dict[str, Tensor]  # each (envs, ...), and zero at the start of an episode
 MAX_PARAMETERS = 200_000_000
 
 _ACTOR_HEAD_GAIN = 0.01  # The first actions are then nearly pure noise.
 _CRITIC_HEAD_GAIN = 1.0
 
 
-class Step(NamedTuple):
-    """What a policy returns for one step of a batch of envs."""
-
-    actions: Tensor  # (envs, width), not yet clipped
-    state: State
-    prior_mean: Tensor  # (envs, prior_dims), as the actor saw it
-
-
-class Policy(nn.Module):
+class Policy(BasePolicy):
     """An actor and a critic, as two separate MLPs.
 
-    Both see the observation and the prior's mean, through a shared trunk if there are images or memory. The actor's
-    outputs are the Gaussian's means, and then each branch's logits. The critic has one output for each reward signal.
-    Weights are zero until `initialize` or `load_state_dict`.
+    Both see the observation, any last actions and the prior's mean, through a shared trunk if there are images or
+    memory. The actor's outputs are the Gaussian's means, and then each branch's logits. The critic has one output for
+    each reward signal. Weights are zero until `initialize` or `load_state_dict`.
+
+    Under a limit on change, a draw in [-1, 1] names a place within the interval that the last action can reach. The
+    likelihoods, the prior and SAC's critics all work on draws, so to a learner the limit is a part of the env.
     """
 
     prior_weights: Tensor
     prior_variance: Tensor
-    low: Tensor  # `low` and `high` bound the continuous values of an action row.
-    high: Tensor
 
     def __init__(
         self,
@@ -57,21 +52,20 @@ class Policy(nn.Module):
         *,
         kernel: Kernel | None = None,
         signals: int = 1,
+        control: ControlOptions | None = None,
     ) -> None:
-        super().__init__()
-        self.observations = ObservationLayout(observation_space)
-        self.actions = ActionLayout(action_space)
+        super().__init__(observation_space, action_space, control)
         self.net = net
         self.explore = explore
         self.signals = signals
         self.prior_dims = self.actions.dims if explore.prior is not None else 0
         self.cameras = [field for field in self.observations.fields if field.image and net.cnn]
         vectors = [field for field in self.observations.fields if not (field.image and net.cnn)]
+        observed = sum(field.features for field in vectors)
+        if observed > MAX_FEATURES:
+            raise InputError(f"with --no-cnn an observation has {observed:_} features; the limit is {MAX_FEATURES:_}")
+        vectors += self.control.fields
         vector_width = sum(field.features for field in vectors) + self.prior_dims
-        if vector_width > MAX_FEATURES + self.prior_dims:
-            raise InputError(
-                f"with --no-cnn an observation has {vector_width:_} features; the limit is {MAX_FEATURES:_}"
-            )
         inputs = vector_width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
         self._check_size(inputs)
 
@@ -90,8 +84,6 @@ class Policy(nn.Module):
                 min_std=explore.min_std,
                 std_map=explore.std_map,
             )
-        self.register_buffer("low", torch.tensor(self.actions.unit_low), persistent=False)
-        self.register_buffer("high", torch.tensor(self.actions.unit_high), persistent=False)
         self._register_prior(kernel)
 
     def build_networks(self) -> None:
@@ -151,21 +143,24 @@ class Policy(nn.Module):
                 parameter[1:] = 0
 
     @property
-    def device(self) -> torch.device:
-        return self.low.device
-
-    @property
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each part of one env's state. A policy without a prior or a memory has none."""
         shapes: dict[str, tuple[int, ...]] = {}
         if self.prior_dims:
             shapes["history"] = (self.explore.window, self.prior_dims)
         if self.memory_width:
             shapes["memory"] = (self.memory_width,)
-        return shapes
+        return shapes | super().state_shapes
 
-    def initial_state(self, envs: int) -> State:
-        return {name: self.low.new_zeros(envs, *shape) for name, shape in self.state_shapes.items()}
+    def limit(self, draws: Tensor, last_actions: Tensor) -> Tensor:
+        return self.control.spread(draws, last_actions)
+
+    def stand_in(self, field: Field) -> Tensor:
+        """Return the first category, black in an image, or else the mean of training."""
+        if field.starts is not None:
+            return torch.from_numpy(field.starts).reshape(field.shape)
+        if any(field is camera for camera in self.cameras):
+            return torch.tensor(field.bounds[0])
+        return self.encoder.mean_of(field)
 
     def prior_mean(self, state: State, envs: int) -> Tensor:
         """Return the action that the prior expects next, (envs, prior_dims)."""
@@ -190,15 +185,19 @@ class Policy(nn.Module):
             for encoder in self.trunk.encoders:
                 encoder.update(images[encoder.field.name])
 
+    @torch.no_grad()
+    def observe(self, observations: Observations) -> None:
+        """Take a batch of observations, with any last actions, into the running moments."""
+        self.has_seen_masks |= ACTION_MASKS in observations
+        tensors = to_tensors(observations, self.device)
+        self.update_moments(self.encoder.flatten(tensors), tensors)
+
     def values(self, inputs: Tensor) -> Tensor:
         """Return the critic's values, (batch, signals)."""
         _, values = self.critic.forward(inputs)
         return values
 
-    def step(
-        self, observations: Mapping[str, Tensor], state: State, noise: Callable[[Tensor], Tensor] | None = None
-    ) -> Step:
-        """Act. `noise` maps the actor's last hidden layer to ε (envs, outputs). Without it, the action is the mode."""
+    def draw(self, observations: Mapping[str, Tensor], state: State, noise: SampleNoise | None = None) -> Step:
         raw = self.encoder.flatten(observations)
         prior_mean = self.prior_mean(state, envs=raw.shape[0])
         inputs = self.inputs(raw, prior_mean)
@@ -216,7 +215,7 @@ class Policy(nn.Module):
             if self.prior_dims:
                 state = state | {"history": self._next_history(state["history"], continuous)}
         if self.actions.branches:
-            parts += self._discrete_actions(outputs, eps)
+            parts += self._discrete_actions(outputs, eps, observations.get(ACTION_MASKS))
         actions = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return Step(actions, state, prior_mean)
 
@@ -231,12 +230,15 @@ class Policy(nn.Module):
         rho = self._rho(pi, prior_mean, symmetric_root=self.explore.msqrt_induces_full)
         return rho.sample(eps[:, :dims] if self.actions.branches else eps)
 
-    def _discrete_actions(self, outputs: Tensor, eps: Tensor | None) -> list[Tensor]:
+    def _discrete_actions(self, outputs: Tensor, eps: Tensor | None, masks: Tensor | None) -> list[Tensor]:
         """Return each branch's choice as a float column (envs, 1). Without ε it is the most likely one."""
         choices = []
-        for columns in self.actions.logit_columns:
+        for columns, mask_columns in zip(self.actions.logit_columns, self.actions.mask_columns, strict=True):
+            mask = None if masks is None else masks[:, mask_columns]
             logits = outputs[:, columns]
-            chosen = logits.argmax(-1) if eps is None else choose(logits, eps[:, columns])
+            chosen = (
+                mask_logits(logits, mask).argmax(-1) if eps is None else choose_legal(logits, eps[:, columns], mask)
+            )
             choices.append(chosen[:, None].float())
         return choices
 
@@ -267,10 +269,13 @@ class Policy(nn.Module):
     def _prior_mean_in(self, inputs: Tensor) -> Tensor:
         return inputs[:, inputs.shape[1] - self.prior_dims :]
 
-    def log_prob_and_entropy(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def log_prob_and_entropy(
+        self, inputs: Tensor, actions: Tensor, masks: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the log-probability of the actions and the entropy, each (batch,).
 
-        Both are ρ's, or π's if that is the `ratio` option. `inputs` are what `features` returns.
+        Both are ρ's, or π's if that is the `ratio` option. `inputs` are what `features` returns, `actions` are draws,
+        and `masks` (batch, choices) flag the choices that were legal. Without columns it allows all.
         """
         hidden, outputs = self.actor.forward(inputs)
         dims = self.actions.dims
@@ -282,6 +287,8 @@ class Policy(nn.Module):
             terms.append(gaussian.log_prob_and_entropy(distribution.mean, distribution.std, actions[:, :dims]))
         for branch, columns in enumerate(self.actions.logit_columns):
             logits = outputs if self.actions.width == 1 else outputs[:, columns]  # A needless slice slows the gradient.
+            if masks is not None and masks.shape[1]:
+                logits = mask_logits(logits, masks[:, self.actions.mask_columns[branch]])
             terms.append(_categorical_log_prob_and_entropy(logits, actions[:, dims + branch]))
         log_prob, entropy = terms[0]
         for branch_log_prob, branch_entropy in terms[1:]:

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from gambol.errors import InputError, import_extra
-from gambol.policy.network import Policy
+from gambol.policy.base import BasePolicy
 from gambol.policy.onnx_graph import ExportedStep
+from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import Field
 from gambol.spaces.tree import KeyPath
 from gambol.storage import write_atomically
@@ -26,7 +27,7 @@ FORMAT_VERSION = 1
 _EXAMPLE_BATCH = 2  # The exporter would take a size of 1 as fixed.
 
 
-def export(policy: Policy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
+def export(policy: BasePolicy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
     """Write the graph, with `notes` in its metadata.
 
     Returns the dtype of each input and output, and its shape after the first axis, which is always the batch.
@@ -37,6 +38,8 @@ def export(policy: Policy, path: Path, notes: dict[str, str]) -> dict[str, Any]:
     policy = copy.deepcopy(policy).cpu().eval()
     inputs = {_name("observation", field.path): _example(field) for field in policy.observations.fields}
     inputs |= policy.initial_state(_EXAMPLE_BATCH)
+    if policy.has_seen_masks:
+        inputs[ACTION_MASKS] = torch.ones(_EXAMPLE_BATCH, sum(policy.actions.branches), dtype=torch.bool)
     output_names = [_name("action", part.path) for part in policy.actions.parts if part.size]
     output_names += [f"next_{name}" for name in policy.state_shapes]
     output_names.append("valid")  # It comes last, since programs may read the others by position.
@@ -80,10 +83,8 @@ def _name(root: str, path: KeyPath) -> str:
 
 def _example(field: Field) -> Tensor:
     """Return a batch that lies in the field's space, in the dtype that the graph takes."""
-    rows = np.zeros((_EXAMPLE_BATCH, *field.shape), np.float32 if field.dtype.kind == "f" else field.dtype)
-    if field.starts is not None:
-        rows[:] = field.starts.reshape(field.shape)
-    return torch.from_numpy(rows)
+    rows = field.example(_EXAMPLE_BATCH)
+    return torch.from_numpy(rows.astype(np.float32) if field.dtype.kind == "f" else rows)
 
 
 def _describe(tensors: dict[str, Tensor]) -> dict[str, Any]:

@@ -6,19 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gambol.policy.network import Policy
+from gambol.policy.base import BasePolicy
+from gambol.policy.control import LAST_ACTIONS
+from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import Field
 from gambol.spaces.precision import FLOAT32_MAX
 
 
 class ExportedStep(nn.Module):
-    """Takes each observation field and then each state. Returns each action part, each next state and a flag.
+    """Takes each observation field, each state and any masks. Returns each action part, each next state and a flag.
 
     A graph cannot raise an error, so the flag is false for each row whose input was bad. Such a row keeps its state,
-    and acts as if its bad entries had ordinary values.
+    and acts as if its bad entries had ordinary values. Under a limit on change it repeats its last action instead,
+    which is the one that the kept state holds.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: BasePolicy) -> None:
         super().__init__()
         self.policy = policy
 
@@ -26,11 +29,16 @@ class ExportedStep(nn.Module):
         fields = self.policy.observations.fields
         checks = []
         observations = {}
+        if self.policy.has_seen_masks:
+            masks = inputs[-1]
+            inputs = inputs[:-1]
+            observations[ACTION_MASKS] = masks
+            checks += [masks[:, columns].any(dim=1, keepdim=True) for columns in self.policy.actions.mask_columns]
         for field, values in zip(fields, inputs[: len(fields)], strict=True):
             is_good = _is_in_space(field, values)
             observations[field.name] = values
             if is_good is not None:
-                observations[field.name] = torch.where(is_good, values, self._stand_in(field).to(values.dtype))
+                observations[field.name] = torch.where(is_good, values, self.policy.stand_in(field).to(values.dtype))
                 checks.append(is_good)
         state = {}
         for name, values in zip(self.policy.state_shapes, inputs[len(fields) :], strict=True):
@@ -43,19 +51,15 @@ class ExportedStep(nn.Module):
         checks += [_is_finite(values) for values in (step.actions, *step.state.values())]
         valid = torch.stack([check.reshape(check.shape[0], -1).all(dim=1) for check in checks]).all(dim=0)
         rows = torch.where(_is_finite(step.actions), step.actions, 0.0)
+        if self.policy.control.has_limit:
+            dims = self.policy.actions.dims
+            values = torch.where(valid[:, None], rows[:, :dims], state[LAST_ACTIONS][:, -1, :dims])
+            rows = torch.cat([values, rows[:, dims:]], dim=1)
         next_state = []
         for name, before in state.items():
             keeps_step = valid.reshape(-1, *[1] * (before.ndim - 1))
             next_state.append(torch.where(keeps_step, step.state[name], before))
         return *self._actions(rows), *next_state, valid
-
-    def _stand_in(self, field: Field) -> Tensor:
-        """Return what replaces a bad entry: the first category, black in an image, or else the mean of training."""
-        if field.starts is not None:
-            return torch.from_numpy(field.starts).reshape(field.shape)
-        if any(field is camera for camera in self.policy.cameras):
-            return torch.tensor(field.bounds[0])
-        return self.policy.encoder.mean_of(field)
 
     def _actions(self, rows: Tensor) -> list[Tensor]:
         """Do in torch what `ActionLayout.to_batch` does in numpy."""

@@ -31,6 +31,7 @@ class ActionLayout:
         width: The length of a row.
         outputs: The number of means and logits that a policy needs, which is also the number of noise channels.
         logit_columns: Where each branch's logits lie among those outputs.
+        mask_columns: Where each branch's flags lie in an action mask.
         low, high: The bounds of the continuous values, in the env's units. `unit_low` and `unit_high` are in a row's.
         centre, scale: A continuous value in the env's units is `centre + scale * row`.
     """
@@ -55,6 +56,7 @@ class ActionLayout:
         self.columns = [columns_by_path[part.path] for part in self.parts]
         edges = accumulate(self.branches, initial=self.dims)
         self.logit_columns = [slice(start, stop) for start, stop in pairwise(edges)]
+        self.mask_columns = [slice(start, stop) for start, stop in pairwise(accumulate(self.branches, initial=0))]
         self._scale_boxes(boxes)
 
     def _scale_boxes(self, boxes: list[ActionPart]) -> None:

@@ -49,6 +49,13 @@ class Field:
         """The length of the field as a flat vector, with categorical entries one-hot."""
         return math.prod(self.shape) if self.counts is None else int(self.counts.sum())
 
+    def example(self, count: int) -> np.ndarray:
+        """Return a batch of valid values: zeros, or each entry's first category."""
+        rows = np.zeros((count, *self.shape), self.dtype)
+        if self.starts is not None:
+            rows[:] = self.starts.reshape(self.shape)
+        return rows
+
 
 class ObservationLayout:
     """Turns an env's observations, however they are nested, into checked arrays by name.

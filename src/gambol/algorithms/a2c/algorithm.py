@@ -58,7 +58,7 @@ class A2C(ActorCritic, GradientAlgorithm):
             order = samples.inputs.places.argsort()
             samples = Samples(*(column[order] for column in samples))
         features = policy.features(samples.inputs)
-        log_probs, entropies = policy.log_prob_and_entropy(features, samples.actions)
+        log_probs, entropies = policy.log_prob_and_entropy(features, samples.actions, samples.masks)
         values = policy.values(features)
         terms = a2c_loss(log_probs, entropies, values, samples, vf_coef=self._vf_coef, ent_coef=self.options.ent_coef)
         if self.consistency is not None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, ActorCriticOptions
-from gambol.config.algorithm_spec import Values
+from gambol.config.algorithm_spec import ONE_ROBOT, ROBOT_PRESET, Values
 from gambol.config.declare import option
 from gambol.config.values import real, switch
 from gambol.errors import InputError
@@ -32,6 +32,7 @@ DEFAULTS: Values = {
 TRAITS: dict[str, Values] = {"continuous": CONTINUOUS, "signals": {"normalize_advantage": True}}
 
 PRESETS: dict[str, Values] = {
+    ROBOT_PRESET: ONE_ROBOT,
     "CartPole-v1": {"steps": 300_000, "n_steps": 32, "learning_rate": 2e-3, "lr_schedule": "linear"},
     "MountainCarContinuous-v0": {"steps": 100_000, "noise": "PINK", "n_steps": 64},
     "Atari": {**ATARI, "envs": 16, "n_steps": 5, "learning_rate": 7e-4},

@@ -23,6 +23,7 @@ from gambol.nets.tensors import rows_per_pass, to_tensor, to_tensors
 from gambol.policy.network import Policy
 from gambol.policy.trunk import PolicyInputs
 from gambol.runs.seeds import derive_seed
+from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import join_observations
 from gambol.storage import Tree
 
@@ -68,7 +69,7 @@ class ActorCritic(OnPolicyAlgorithm):
     def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
         return why_not_compiled(policy)
 
-    def make_actor(self, noise: Noise) -> PolicyActor:
+    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
         if not self.backend.is_compiled:
             return PolicyActor(self.policy, noise)
         from gambol.learn.compiled.actor import CompiledActor
@@ -103,9 +104,13 @@ class ActorCritic(OnPolicyAlgorithm):
 
         valid = slice(rollout.valid.size) if rollout.valid.all() else np.flatnonzero(rollout.valid)
         actions = to_tensor(_flatten_steps(rollout.actions)[valid], device)
+        masks = actions.new_zeros(len(actions), 0, dtype=torch.bool)
+        if ACTION_MASKS in observations:
+            masks = observations[ACTION_MASKS][valid]
+            policy.has_seen_masks = True
         log_probs = actions.new_zeros(len(actions))
         if self.needs_log_probs:
-            parts = zip(features[valid].split(chunk), actions.split(chunk), strict=True)
+            parts = zip(features[valid].split(chunk), actions.split(chunk), masks.split(chunk), strict=True)
             log_probs = torch.cat([policy.log_prob_and_entropy(*part)[0] for part in parts])
 
         # The update fits the weights to the new moments, which are those that the next rollout acts with.
@@ -124,6 +129,7 @@ class ActorCritic(OnPolicyAlgorithm):
             advantages=to_tensor(self.mix_advantages(advantages[rollout.valid]).astype(np.float32), device),
             values=to_tensor(values[rollout.valid].astype(np.float32), device),
             targets=to_tensor((advantages + values)[rollout.valid].astype(np.float32), device),
+            masks=masks,
         )
 
     def mix_advantages(self, advantages: np.ndarray) -> np.ndarray:
@@ -196,7 +202,7 @@ class ActorCritic(OnPolicyAlgorithm):
         self.kernel = self.make_kernel()
         samples = zero_samples(
             count=_WARM_UP_SAMPLES,
-            inputs=policy.observations.features + policy.prior_dims,
+            inputs=policy.actor_inputs,
             action_width=policy.actions.width,
             signals=policy.signals,
         )

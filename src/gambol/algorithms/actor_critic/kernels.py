@@ -7,6 +7,7 @@ import numpy as np
 from numpy import float32
 
 from gambol.algorithms.actor_critic.samples import Samples
+from gambol.explore.discrete import MASKED_LOGIT
 from gambol.learn.compiled import dense, heads
 from gambol.learn.compiled.heads import ENTROPY, LOG_PROB
 from gambol.learn.compiled.model import Model
@@ -26,7 +27,7 @@ class Likelihoods(NamedTuple):
 @helper
 def take_rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`table[rows]`, which as a loop compiles much sooner."""
-    taken = np.empty((len(rows), table.shape[1]), float32)
+    taken = np.empty((len(rows), table.shape[1]), table.dtype)
     for row in range(len(rows)):
         for column in range(table.shape[1]):
             taken[row, column] = table[rows[row], column]
@@ -43,6 +44,7 @@ def take_minibatch(samples: Samples, rows: np.ndarray) -> Samples:
         take_rows(samples.advantages.reshape(count, 1), rows).reshape(-1),
         take_rows(samples.values, rows),
         take_rows(samples.targets, rows),
+        take_rows(samples.masks, rows),
     )
 
 
@@ -52,6 +54,10 @@ def actor_forward(weights: np.ndarray, model: Model, batch: Samples) -> tuple[li
     count = len(batch.inputs)
     activations = dense.forward(weights, model.actor, model.activation, batch.inputs)
     outputs = activations[-1]
+    for row in range(count):
+        for choice in range(batch.masks.shape[1]):
+            if not batch.masks[row, choice]:  # Its probability is then 0, and so is its logit's gradient.
+                outputs[row, model.dims + choice] = MASKED_LOGIT
     free_factor, state_factor = heads.std_parts(weights, model, activations[-2])
     totals = np.zeros((2, count))
     by_output = np.zeros((2, count, outputs.shape[1]))

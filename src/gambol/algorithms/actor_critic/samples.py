@@ -15,6 +15,7 @@ class Samples(NamedTuple):
     advantages: Any  # (batch,)
     values: Any  # (batch, signals), before the update
     targets: Any  # (batch, signals)
+    masks: Any  # (batch, choices), true where a choice was legal; (batch, 0) without masks
 
 
 class LossTerms(NamedTuple):
@@ -59,4 +60,5 @@ def zero_samples(*, count: int, inputs: int, action_width: int, signals: int) ->
         advantages=np.zeros(count, np.float32),
         values=np.zeros((count, signals), np.float32),
         targets=np.zeros((count, signals), np.float32),
+        masks=np.zeros((count, 0), bool),
     )

@@ -79,7 +79,7 @@ class PPO(ActorCritic):
     def gradient(self, batch: Samples, objective: PPOObjective) -> tuple[Tensor, LossTerms]:
         """One minibatch's flat gradient and loss, by autograd."""
         features = self.policy.features(batch.inputs)
-        log_probs, entropies = self.policy.log_prob_and_entropy(features, batch.actions)
+        log_probs, entropies = self.policy.log_prob_and_entropy(features, batch.actions, batch.masks)
         terms = ppo_loss(log_probs, entropies, self.policy.values(features), batch, objective)
         if self.consistency is not None:
             terms = terms._replace(loss=terms.loss + self.consistency(batch.inputs, features))

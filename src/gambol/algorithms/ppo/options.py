@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, FALLING_RATE, ActorCriticOptions
-from gambol.config.algorithm_spec import Values
+from gambol.config.algorithm_spec import ONE_ROBOT, ROBOT_PRESET, Values
 from gambol.config.declare import option
 from gambol.config.values import choice, optional, real, whole
 
@@ -27,6 +27,7 @@ TRAITS: dict[str, Values] = {
 }
 
 PRESETS: dict[str, Values] = {
+    ROBOT_PRESET: ONE_ROBOT,
     "CartPole-v1": {"steps": 100_000, "gamma": 0.98, "batch_size": 256},
     "Acrobot-v1": {"steps": 200_000},
     "MountainCar-v0": {"steps": 200_000, "noise": "PINK", **FALLING_RATE},

@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018), with normalised networks, a categorical critic and n-step returns."""
 
-from gambol.algorithms.sac.options import DEFAULTS, DERIVED, REFUSED, TRAITS, SACOptions
+from gambol.algorithms.sac.options import DEFAULTS, DERIVED, PRESETS, REFUSED, TRAITS, SACOptions
 from gambol.config.algorithm_spec import AlgorithmSpec
 
 SPEC = AlgorithmSpec(
@@ -9,6 +9,7 @@ SPEC = AlgorithmSpec(
     options=SACOptions,
     defaults=DEFAULTS,
     traits=TRAITS,
+    presets=PRESETS,
     derived=DERIVED,
     refused=REFUSED,
     is_off_policy=True,

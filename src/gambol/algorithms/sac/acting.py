@@ -11,11 +11,12 @@ from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.policy import LARGEST_ACTION
 from gambol.explore import Noise
 from gambol.learn.replay.transitions import States
-from gambol.policy.network import Policy, State
+from gambol.policy.control import State
+from gambol.policy.network import Policy
 from gambol.spaces.observations import Observations
 
 
-class CompiledSACActor(PolicyActor):
+class CompiledSACActor(PolicyActor[Policy]):
     """It reads the policy's weights in place, so build it after whatever moves them into a flat vector."""
 
     noise: Noise
@@ -29,8 +30,8 @@ class CompiledSACActor(PolicyActor):
         self._prior_weights = policy.prior_weights.numpy()
         self.prior_means = np.zeros((envs, policy.prior_dims), np.float32)
 
-    def act(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
-        history = state["history"].numpy() if state else None
+    def draw(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
+        history = state["history"].numpy() if "history" in state else None
         if history is not None:
             self.prior_means = self._prior_weights @ history
         features = vector_features(self.policy, States(observations, self.prior_means))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,7 +31,6 @@ from gambol.runs.seeds import derive_seed
 from gambol.storage import Tree
 
 _BATCHES_PER_DRAW = 16  # drawing several batches at once spreads numpy's overhead over them
-_NEVER = 2**62
 
 
 class SAC(OffPolicyAlgorithm):
@@ -58,7 +56,6 @@ class SAC(OffPolicyAlgorithm):
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "replay"))
         self.replay = ReplayMemory(config, policy, signals, supply, self.generator)
         self.learner = self._make_learner()
-        self._settings = self.learner.settings
         self._kernel = None
         if self.backend.is_compiled:
             from gambol.algorithms.sac.compiled.update import CompiledUpdate
@@ -67,6 +64,7 @@ class SAC(OffPolicyAlgorithm):
 
     @classmethod
     def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:
+        super().check(config, policy, supply)
         check_buffer_size(config, policy, supply)
         widths = config.algorithm.critic_hidden
         inputs = policy.actor_inputs + policy.actions.dims
@@ -90,7 +88,7 @@ class SAC(OffPolicyAlgorithm):
             return "the kernels have no temporal gradient emission"
         return why_not_compiled(policy)
 
-    def make_actor(self, noise: Noise) -> PolicyActor:
+    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
         if not self.backend.is_compiled:
             return PolicyActor(self.policy, noise)
         from gambol.algorithms.sac.acting import CompiledSACActor
@@ -109,22 +107,24 @@ class SAC(OffPolicyAlgorithm):
     def start(self) -> None:
         self.replay.read_demonstrations()
 
+    def store(self, rollout: Rollout) -> None:
+        self.steps += rollout.steps
+        self.replay.add(rollout)
+
     @property
     def updates_made(self) -> int:
         return self.learner.updates
 
     @property
     def updates_due(self) -> int:
-        return max(0, self._updates_until(self.steps) - self.learner.updates)
-
-    def store(self, rollout: Rollout) -> None:
-        self.steps += rollout.steps
-        self.replay.add(rollout)
+        options = self.options
+        first = options.learning_starts
+        if self.config.run.init is not None:
+            first = min(first, options.batch_size)
+        return max(0, math.floor((self.steps - first) * options.updates_per_step) - self.updates_made)
 
     def update(self, count: int, remaining: float) -> dict[str, float]:
         learning_rate = self.learning_rate(remaining)
-        actor_waits = self.steps <= self.options.learning_starts
-        self.learner.settings = replace(self._settings, actor_period=_NEVER) if actor_waits else self._settings
         if self._kernel is not None:
             for done in range(0, count, _BATCHES_PER_DRAW):
                 self._update_compiled(batches=min(_BATCHES_PER_DRAW, count - done), learning_rate=learning_rate)
@@ -179,13 +179,9 @@ class SAC(OffPolicyAlgorithm):
             encoder=policy.trunk,
         )
 
-    def _updates_until(self, steps: int) -> int:
-        """How many updates are due in all, once this many steps have been taken."""
-        options = self.options
-        first = options.learning_starts
-        if self.config.run.init is not None:
-            first = min(first, options.batch_size)
-        return math.floor(max(0, steps - first) * options.updates_per_step)
+    @property
+    def _trains_actor(self) -> bool:
+        return self.steps > self.options.learning_starts
 
     def _white_noise(self, rows: int) -> np.ndarray:
         return self.generator.standard_normal((2, rows, self.policy.actions.dims), np.float32)
@@ -200,7 +196,9 @@ class SAC(OffPolicyAlgorithm):
             discounts=drawn.discounts,
             next_features=vector_features(self.policy, drawn.next_states),
         )
-        self._kernel.update(batch, self._white_noise(len(drawn.rewards)), learning_rate)
+        self._kernel.update(
+            batch, self._white_noise(len(drawn.rewards)), learning_rate, trains_actor=self._trains_actor
+        )
 
     def _update_in_torch(self, learning_rate: float) -> None:
         policy = self.policy
@@ -223,4 +221,5 @@ class SAC(OffPolicyAlgorithm):
             discounts=to_tensor(drawn.discounts, device),
             next_features=next_features,
         )
-        self.learner.update(batch, to_tensor(self._white_noise(len(drawn.rewards)), device), learning_rate)
+        noise = to_tensor(self._white_noise(len(drawn.rewards)), device)
+        self.learner.update(batch, noise, learning_rate, trains_actor=self._trains_actor)

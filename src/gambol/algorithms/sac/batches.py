@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from gambol.algorithms.sac.features import update_moments
 from gambol.algorithms.sac.options import SACOptions
 from gambol.config import values
 from gambol.config.options import Config
@@ -49,11 +48,19 @@ class SACBatch(NamedTuple):
     has_past: np.ndarray | None  # (batch, lags); False before an episode's start
 
 
+def _state_codec(policy: Policy, supply: EnvSupply) -> StateCodec:
+    """Stacks of frames overlap from row to row only if each step of the env has a row."""
+    frame_stack = supply.frame_stack if policy.control.repeat == 1 else 1
+    return StateCodec(
+        policy.observations, frame_stack=frame_stack, prior_dims=policy.prior_dims, unstacked=policy.control.fields
+    )
+
+
 def check_buffer_size(config: Config, policy: Policy, supply: EnvSupply) -> None:
     """Refuse, before any step is taken, a buffer that the run would fill beyond the memory that is free."""
-    codec = StateCodec(policy.observations, frame_stack=supply.frame_stack, prior_dims=policy.prior_dims)
+    codec = _state_codec(policy, supply)
     step_bytes = row_bytes(codec.columns | step_columns(policy.actions.width))
-    steps = min(config.algorithm.buffer_size, config.run.steps)
+    steps = min(config.algorithm.buffer_size, math.ceil(config.run.steps / policy.control.repeat))
     usable = _USABLE_MEMORY * psutil.virtual_memory().available
     if steps * step_bytes > usable:
         raise InputError(
@@ -80,7 +87,7 @@ class ReplayMemory:
         self._policy = policy
         self._generator = generator
         self._goals = supply.goals
-        self._codec = StateCodec(policy.observations, frame_stack=supply.frame_stack, prior_dims=policy.prior_dims)
+        self._codec = _state_codec(policy, supply)
         self._hindsight = Hindsight(supply.goals) if options.her and supply.goals is not None else None
         self._bonuses = Bonuses(signals, policy)
         self._env_strength = extrinsic(config.rewards.signals).strength
@@ -112,7 +119,7 @@ class ReplayMemory:
         penalties = self._config.learn.action_rate_penalty * np.nan_to_num(rollout.jitter)
         for segment in split_rollout(rollout, penalties=penalties, bonuses=self._bonuses.score_rollout(rollout)):
             self._add_segment(_OWN, segment, scale_row=segment.env)
-        self._bonuses.train(self.sources[_OWN], self._generator, new_steps=rollout.steps)
+        self._bonuses.train(self.sources[_OWN], self._generator, new_steps=int(rollout.valid.sum()))
 
     def draw(self, *, batches: int, lags: int = 0) -> SACBatch:
         """Several batches, one after another. With `lags`, each transition also brings that many states before it."""
@@ -177,7 +184,7 @@ class ReplayMemory:
         observations = {name: rows[:-1] for name, rows in segment.observations.items()}
         if self._hindsight is not None:  # the networks also see what was achieved as a goal
             observations = join_observations([observations, observations | {DESIRED_GOAL: observations[ACHIEVED_GOAL]}])
-        update_moments(self._policy, observations)
+        self._policy.observe(observations)
 
     def _draw_from(self, experience: Experience, count: int, *, lags: int) -> SACBatch:
         score = self._bonuses.score_steps if self._bonuses.scores_draws else None

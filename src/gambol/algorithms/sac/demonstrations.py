@@ -8,38 +8,37 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gambol.algorithms.sac.policy import LARGEST_ACTION
 from gambol.envs.goals import ACHIEVED_GOAL, DESIRED_GOAL, Goals
-from gambol.episodes.demonstrations import read_episodes
+from gambol.episodes.demonstrations import Demonstration, read_episodes
 from gambol.errors import InputError, log
 from gambol.learn.replay.transitions import Segment
+from gambol.nets.tensors import to_tensor
+from gambol.policy.control import LAST_ACTIONS
 from gambol.policy.network import Policy
+from gambol.spaces.observations import Observations
 
 _OUTSIDE = 1.05  # on actions scaled to [-1, 1]
 _NOTABLE_SHARE = 0.01
 
 
 def read_segments(path: Path, policy: Policy, goals: Goals | None, *, action_rate_penalty: float) -> Iterator[Segment]:
-    """Each episode of a data set, in the policy's spaces. A goal env works out rewards that the data lacks."""
+    """Each episode of a data set, as the policy would have stored it. A goal env works out missing rewards."""
     steps = 0
     outside = 0
-    for episode in read_episodes(path, policy.observations, policy.actions):
-        steps += len(episode.actions)
-        outside += int((np.abs(episode.actions) > _OUTSIDE).any(axis=1).sum())
+    too_fast = 0
+    for recorded in read_episodes(path, policy.observations, policy.actions):
+        episode = _with_held_actions(_with_rewards(recorded, goals, path), repeat=policy.control.repeat)
         actions = episode.actions.clip(-1, 1)
-        rewards = episode.rewards
-        if rewards is None:
-            if goals is None:
-                raise InputError(
-                    f"{path} holds no rewards, and only a goal env can work them out. Record the episodes with their "
-                    f"rewards, or imitate them with --signals gail:demos={path}"
-                )
-            rewards = goals.rewards(episode.observations[ACHIEVED_GOAL][1:], episode.observations[DESIRED_GOAL][1:])
+        observations, draws = _with_last_actions(policy, episode.observations, actions)
+        steps += len(actions)
+        outside += int((np.abs(episode.actions) > _OUTSIDE).any(axis=1).sum())
+        too_fast += int((np.abs(draws) > _OUTSIDE).any(axis=1).sum())
         jitter = np.concatenate([[0.0], policy.actions.jitter(actions[1:], actions[:-1])])
         yield Segment(
             env=0,
-            observations=episode.observations,
-            prior_means=_prior_means(policy, actions),
-            actions=actions,
-            rewards=np.asarray(rewards, np.float64),
+            observations=observations,
+            prior_means=_prior_means(policy, draws),
+            actions=draws,
+            rewards=np.asarray(episode.rewards, np.float64),
             penalties=action_rate_penalty * jitter,
             bonuses=np.zeros(len(actions)),
             ends_episode=True,
@@ -51,6 +50,53 @@ def read_segments(path: Path, policy: Policy, goals: Goals | None, *, action_rat
             f"{outside:,} of the {steps:,} actions in {path} lie outside {policy.actions.space}, and are clipped. "
             "Check that they are in the env's units."
         )
+    if too_fast > _NOTABLE_SHARE * steps:
+        log.warning(
+            f"{too_fast:,} of the {steps:,} actions in {path} change by more than --max-action-change allows. "
+            "The policy keeps to the limit, so it cannot follow them there."
+        )
+
+
+def _with_rewards(episode: Demonstration, goals: Goals | None, path: Path) -> Demonstration:
+    if episode.rewards is not None:
+        return episode
+    if goals is None:
+        raise InputError(
+            f"{path} holds no rewards, and only a goal env can work them out. Record the episodes with their "
+            f"rewards, or imitate them with --signals gail:demos={path}"
+        )
+    observations = episode.observations
+    return episode._replace(rewards=goals.rewards(observations[ACHIEVED_GOAL][1:], observations[DESIRED_GOAL][1:]))
+
+
+def _with_held_actions(episode: Demonstration, *, repeat: int) -> Demonstration:
+    """Join each `repeat` steps into one, with their mean action and the sum of their rewards."""
+    if repeat == 1:
+        return episode
+    assert episode.rewards is not None
+    edges = np.append(np.arange(0, len(episode.actions), repeat), len(episode.actions))
+    return episode._replace(
+        observations={name: rows[edges] for name, rows in episode.observations.items()},
+        actions=np.add.reduceat(episode.actions, edges[:-1]) / np.diff(edges).astype(np.float32)[:, None],
+        rewards=np.add.reduceat(episode.rewards, edges[:-1]),
+    )
+
+
+def _with_last_actions(
+    policy: Policy, observations: Observations, actions: np.ndarray
+) -> tuple[Observations, np.ndarray]:
+    """Add the last actions to an episode's observations, and return the draws that would have given its actions.
+
+    Where an action breaks the limit on change, its draw lies outside [-1, 1]. Clipping it would teach the critics that
+    a legal draw has the effect of that jump.
+    """
+    control = policy.control
+    if not control.history:
+        return observations, actions
+    sent = to_tensor(actions, policy.device)
+    last_actions = control.episode_history(sent)
+    draws = control.draws_for(sent, last_actions[:-1]) if control.has_limit else sent
+    return observations | {LAST_ACTIONS: last_actions.cpu().numpy()}, draws.cpu().numpy()
 
 
 def _prior_means(policy: Policy, actions: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From stored states to the features that SAC's actor and critics read."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gambol.learn.replay.transitions import States
@@ -61,10 +60,3 @@ def random_shift(images: np.ndarray, field: Field, generator: np.random.Generato
         window[column_axis] = slice(left, left + width)
         shifted[index] = padded[index][tuple(window)]
     return shifted
-
-
-@torch.no_grad()
-def update_moments(policy: Policy, observations: dict[str, np.ndarray]) -> None:
-    """Take new observations into the running moments that standardise the features."""
-    tensors = to_tensors(observations, policy.device)
-    policy.update_moments(policy.encoder.flatten(tensors), tensors)

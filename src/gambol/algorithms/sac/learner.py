@@ -86,14 +86,17 @@ class Learner:
         """The next update's rate for a moving average. It starts as a plain mean, which forgets the initial value."""
         return max(rate, 1 / (self.updates + 1))
 
-    def update(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float) -> None:
-        """Learn from one batch. `noise` (2, batch, dims) is white: for the next actions, then for the actor's own."""
+    def update(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float, *, trains_actor: bool = True) -> None:
+        """Learn from one batch. `noise` (2, batch, dims) is white: for the next actions, then for the actor's own.
+
+        Without `trains_actor`, only the critics learn.
+        """
         if self.settings.pessimism is None:
             self.pessimism.masked_fill_((batch.discounts == 0).any(), 1)
         target_rate = self.running_rate(self.settings.target_rate)
         self._update_critics(batch, noise[0], learning_rate)
         self._update_targets(target_rate)
-        if self.updates % self.settings.actor_period == 0:
+        if trains_actor and self.updates % self.settings.actor_period == 0:
             self._update_actor(batch.features.detach(), noise[1], learning_rate)
 
     def sample(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gambol.algorithms.sac import settings
 from gambol.config import values
-from gambol.config.algorithm_spec import Values
+from gambol.config.algorithm_spec import ONE_ROBOT, ROBOT_PRESET, Values
 from gambol.config.declare import option
 from gambol.config.values import optional, real, switch, whole
 
@@ -67,6 +67,8 @@ TRAITS: dict[str, Values] = {
     "goals": {"her": True},
     "images": {"buffer_size": 200_000, "batch_size": 64, "updates_per_step": 0.5, "image_features": 64},
 }
+
+PRESETS: dict[str, Values] = {ROBOT_PRESET: ONE_ROBOT}
 
 # Options that every run has, and why SAC takes no other value for them than its default.
 REFUSED = {

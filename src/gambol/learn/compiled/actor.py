@@ -1,4 +1,4 @@
-"""A `PolicyActor` that acts through the kernels, on numpy views of torch's memory."""
+"""A `PolicyActor` that draws through the kernels, on numpy views of torch's memory."""
 
 import math
 
@@ -6,18 +6,21 @@ import numpy as np
 
 from gambol.actors.policy import PolicyActor
 from gambol.explore import Noise, make_noise
+from gambol.explore.discrete import LARGEST_EPS, MASKED_LOGIT
 from gambol.learn.compiled import acting
 from gambol.learn.compiled.model import describe_model
 from gambol.nets.moments import CLIP
 from gambol.nets.tensors import to_tensors
-from gambol.policy.network import Policy, State
+from gambol.policy.control import State
+from gambol.policy.network import Policy
+from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import Observations
 
 KERNELS = (acting.run_actor, acting.sample)
 _WARM_UP_ENVS = 3
 
 
-class CompiledActor(PolicyActor):
+class CompiledActor(PolicyActor[Policy]):
     """`weights` is the flat vector of which the policy's parameters are views.
 
     The policy's prior must be loaded by now. Its weights and moments may change later, in place.
@@ -36,13 +39,13 @@ class CompiledActor(PolicyActor):
         self._low = policy.low.numpy()
         self._high = policy.high.numpy()
         self._prior_weights = policy.prior_weights.numpy()
-        first, *others = policy.observations.fields
+        first, *others = encoder.fields
         self._only_vector = first.name if first.counts is None and not others else None
 
-    def act(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
+    def draw(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
         model = self._model
         raw = self._flatten(observations)
-        history = state["history"].numpy() if state else np.empty((len(raw), 0, 0), np.float32)
+        history = state["history"].numpy() if "history" in state else np.empty((len(raw), 0, 0), np.float32)
         self.prior_means = np.empty((len(raw), history.shape[2]), np.float32)
         # The arguments are positional because numba's dispatch of keywords is slow, and this runs at every step.
         features, outputs = acting.run_actor(
@@ -58,6 +61,10 @@ class CompiledActor(PolicyActor):
             self.prior_means,
         )
         eps = self.noise.sample_array(features)
+        if ACTION_MASKS in observations:
+            outputs[:, model.dims :][~observations[ACTION_MASKS]] = MASKED_LOGIT
+            eps = eps.copy()
+            eps[:, model.dims :] = eps[:, model.dims :].clip(-LARGEST_EPS, LARGEST_EPS)
         actions = acting.sample(
             self._weights, model, features, outputs, eps, self.prior_means, self._low, self._high, history
         )
@@ -72,8 +79,6 @@ class CompiledActor(PolicyActor):
 
 def warm_up_acting(policy: Policy, weights: np.ndarray) -> None:
     """Act once on zeros, so that compiling or loading the kernels is not timed as training."""
-    observations = policy.observations.empty(_WARM_UP_ENVS)
-    for field in policy.observations.fields:
-        observations[field.name][:] = 0 if field.starts is None else field.starts.reshape(field.shape)
+    observations = {field.name: field.example(_WARM_UP_ENVS) for field in policy.encoder.fields}
     noise = make_noise("WHITE", shape=(_WARM_UP_ENVS, policy.actions.outputs), seed=0)
-    CompiledActor(policy, noise, weights).act(observations, policy.initial_state(_WARM_UP_ENVS))
+    CompiledActor(policy, noise, weights).draw(observations, policy.initial_state(_WARM_UP_ENVS))

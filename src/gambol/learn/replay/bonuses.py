@@ -10,6 +10,7 @@ from gambol.learn.replay.transitions import Experience
 from gambol.learn.rewards import check_signal_rewards, to_transitions
 from gambol.learn.rollout import Rollout
 from gambol.nets.tensors import to_nested_tensors, to_plain
+from gambol.policy.control import LAST_ACTIONS
 from gambol.policy.network import Policy
 from gambol.signals import Signal, Transitions
 from gambol.signals.learned import LearnedSignal
@@ -124,6 +125,8 @@ class Bonuses:
         """Unrelated steps, with the leading axes (steps, 1) that signals expect in training."""
         policy = self._policy
         leading = (len(actions), 1)
+        if policy.control.has_limit:  # The buffer holds draws, and the action that was sent is in the next state.
+            actions = following[LAST_ACTIONS][:, -1]
 
         def nested(arrays: Observations) -> object:
             return policy.observations.nest({name: rows[:, None] for name, rows in arrays.items()})

@@ -54,8 +54,10 @@ class CompiledUpdate:
         for target, layer in zip(learner.targets.hidden, learner.critics.hidden, strict=True):
             self._averages.append((view(target.statistics).ravel(), view(layer.statistics).ravel()))
 
-    def update(self, batch: Batch[np.ndarray], noise: np.ndarray, learning_rate: float) -> None:
-        """Make one update for each `batch_size` rows, in order. `noise` is (2, rows, dims), as the learner's is."""
+    def update(
+        self, batch: Batch[np.ndarray], noise: np.ndarray, learning_rate: float, *, trains_actor: bool = True
+    ) -> None:
+        """As `Learner.update`, once for each `batch_size` rows, in order. `noise` is (2, rows, dims)."""
         self._check_shapes(batch, noise)
         for start in range(0, len(batch.rewards), self._batch_size):
             rows = slice(start, start + self._batch_size)
@@ -67,7 +69,7 @@ class CompiledUpdate:
             self._update_critics(part, learning_rate)
             for average, values in self._averages:
                 move_towards(average, values, target_rate)
-            if self._learner.updates % self._learner.settings.actor_period == 0:
+            if trains_actor and self._learner.updates % self._learner.settings.actor_period == 0:
                 self._update_actor(noise[1, rows], learning_rate)
 
     def _check_shapes(self, batch: Batch[np.ndarray], noise: np.ndarray) -> None:
