@@ -145,6 +145,9 @@ class NetOptions:
     image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", needs="cnn")
     memory: str | None = option(None, optional(choice("lstm", "gru")), "a recurrent layer: lstm, gru or none")
     memory_size: int = option(64, whole(1, 4096), "its width", needs="memory")
+    encoder: str | None = option(
+        None, optional(values.text), "your own torch module that encodes observations, as FILE.py:NAME[:KEY=VALUE,...]"
+    )
 
 
 @dataclass(frozen=True)

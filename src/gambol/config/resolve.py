@@ -62,7 +62,10 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
         "and no stack of frames",
     ),
     "images": (lambda _, task: task.images, "needs an image, and this env's observations hold none"),
-    "cnn": (lambda config, task: task.images and config.net.cnn, "needs an image that is read with convolutions"),
+    "cnn": (
+        lambda config, task: task.images and config.net.cnn and config.net.encoder is None,
+        "needs an image that is read with gambol's own convolutions",
+    ),
     "memory": (lambda config, _: config.net.memory is not None, "has no effect without --memory"),
     "signals": (lambda config, _: bool(added(config.rewards.signals)), "has no effect without --signals"),
     "objects": (lambda config, _: config.objects.objects is not None, "has no effect without --objects"),

@@ -21,6 +21,8 @@ def why_not_compiled(policy: Policy) -> str | None:
     """What keeps the kernels from running this policy, or None if they can."""
     if policy.device.type != "cpu":
         return f"the kernels run on the CPU, and the device is {policy.device.type}"
+    if policy.net.encoder is not None:
+        return "the kernels cover MLPs, and this policy has an encoder of its own"
     if policy.trunk is not None:
         return f"the kernels cover MLPs, and this policy has {'convolutions' if policy.cameras else 'a memory'}"
     if policy.std is not None and policy.std.full:

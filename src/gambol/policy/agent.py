@@ -189,16 +189,18 @@ def episode_start_flags(episode_start: Any, envs: int) -> np.ndarray:
     return np.broadcast_to(flags, envs)
 
 
-def load(path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu") -> Agent:
+def load(
+    path: str | os.PathLike[str], *, checkpoint: str = "latest", device: str = "cpu", encoder: Any = None
+) -> Agent:
     """Load an agent from a saved policy, or from a checkpoint of a run."""
-    return rebuild_agent(*find_checkpoint(path, checkpoint), device)
+    return rebuild_agent(*find_checkpoint(path, checkpoint), device, encoder=encoder)
 
 
-def rebuild_agent(source: Path, stored: Checkpoint, device: str, noise: Any = None) -> Agent:
+def rebuild_agent(source: Path, stored: Checkpoint, device: str, noise: Any = None, *, encoder: Any = None) -> Agent:
     """Make the agent of a checkpoint that was read from `source`. `noise`, a spec or a factory, replaces its own."""
     if stored.header.kind != AGENT:
         raise InputError(f"{source} is a world model, not an agent. See `gambol world --help`.")
-    policy = rebuild_policy(stored, source).to(checked_device(device))
+    policy = rebuild_policy(stored, source, encoder=encoder).to(checked_device(device))
     config = config_from_json(stored.header.options, str(source))
     if isinstance(noise, str):
         config = config.replace(noise=values.spec(noise))

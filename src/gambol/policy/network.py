@@ -20,6 +20,7 @@ from gambol.nets.tensors import to_tensors
 from gambol.policy.base import BasePolicy, SampleNoise, Step
 from gambol.policy.control import State
 from gambol.policy.trunk import PolicyInputs, Trunk
+from gambol.policy.user_encoder import EncoderFactory, UserEncoder
 from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import MAX_FEATURES, Field, Observations
 
@@ -32,8 +33,8 @@ _CRITIC_HEAD_GAIN = 1.0
 class Policy(BasePolicy):
     """An actor and a critic, as two separate MLPs.
 
-    Both see the observation, any last actions and the prior's mean, through a shared trunk if there are images or
-    memory. The actor's outputs are the Gaussian's means, and then each branch's logits. The critic has one output for
+    Both see the observation, any last actions and the prior's mean, through a shared trunk if there are images, a
+    memory or a user's `encoder`. The actor's outputs are the Gaussian's means, and then each branch's logits. The critic has one output for
     each reward signal. Weights are zero until `initialize` or `load_state_dict`.
 
     Under a limit on change, a draw in [-1, 1] names a place within the interval that the last action can reach. The
@@ -53,24 +54,35 @@ class Policy(BasePolicy):
         kernel: Kernel | None = None,
         signals: int = 1,
         control: ControlOptions | None = None,
+        encoder: EncoderFactory | None = None,
     ) -> None:
         super().__init__(observation_space, action_space, control)
         self.net = net
         self.explore = explore
         self.signals = signals
         self.prior_dims = self.actions.dims if explore.prior is not None else 0
-        self.cameras = [field for field in self.observations.fields if field.image and net.cnn]
-        vectors = [field for field in self.observations.fields if not (field.image and net.cnn)]
+        self.cameras: list[Field] = []
+        vectors = []
+        for field in self.observations.fields:
+            # A user's encoder gets a grid of codes one-hot, like any other categorical array.
+            is_camera = field.image and net.cnn and (encoder is None or field.counts is None)
+            (self.cameras if is_camera else vectors).append(field)
         observed = sum(field.features for field in vectors)
         if observed > MAX_FEATURES:
             raise InputError(f"with --no-cnn an observation has {observed:_} features; the limit is {MAX_FEATURES:_}")
         vectors += self.control.fields
         vector_width = sum(field.features for field in vectors) + self.prior_dims
-        inputs = vector_width + len(self.cameras) * net.image_features + (net.memory_size if net.memory else 0)
+        user_encoder = None if encoder is None else UserEncoder(encoder, self.observations, self.cameras)
+        if user_encoder is None:
+            encoded_width = vector_width + len(self.cameras) * net.image_features
+        else:
+            encoded_width = vector_width - observed + user_encoder.features
+        inputs = encoded_width + (net.memory_size if net.memory else 0)
         self._check_size(inputs)
 
         self.encoder = VectorEncoder(vectors, normalize=net.normalize_obs)
-        self.trunk = Trunk(self.cameras, vector_width, net) if self.cameras or net.memory else None
+        has_trunk = self.cameras or net.memory or user_encoder is not None
+        self.trunk = Trunk(self.cameras, encoded_width, net, user_encoder) if has_trunk else None
         self.memory_width = self.trunk.memory.width if self.trunk and self.trunk.memory else 0
         self.actor_inputs = inputs
         self.build_networks()

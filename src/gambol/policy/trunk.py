@@ -1,4 +1,4 @@
-"""What actor and critic share: the cameras' encoders and the memory."""
+"""What actor and critic share: the cameras' encoders or a user's own, and the memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gambol.config.options import NetOptions
 from gambol.nets.memory import Memory
 from gambol.nets.vision import ImageEncoder, Scaling, plan_layers
+from gambol.policy.user_encoder import UserEncoder
 from gambol.spaces.observations import Field
 
 
@@ -35,23 +36,29 @@ class PolicyInputs:
 class Trunk(nn.Module):
     """The layers in front of both actor and critic.
 
-    Its features are the memory's output, each camera's encoding, and then the vector as it came.
+    Its features are the memory's output, each camera's encoding, and then the vector as it came. A user's encoder reads
+    the whole observation instead, and only the rest of the vector follows its output.
     """
 
-    def __init__(self, cameras: Sequence[Field], vector_width: int, net: NetOptions) -> None:
+    def __init__(
+        self, cameras: Sequence[Field], encoded_width: int, net: NetOptions, user_encoder: UserEncoder | None
+    ) -> None:
         super().__init__()
         scaling: Scaling = "channel" if net.normalize_obs else "bounds"
         self.encoders = [
             ImageEncoder(field, plan_layers(field), net.image_features, activation="relu", scaling=scaling)
             for field in cameras
+            if user_encoder is None
         ]
         self.cameras = nn.ModuleList(self.encoders)
-        encoded_width = len(cameras) * net.image_features + vector_width
+        self.user_encoder = user_encoder
         self.memory = None if net.memory is None else Memory(net.memory, encoded_width, net.memory_size)
 
     def initialize(self, generator: torch.Generator, *, orthogonal: bool) -> None:
         for encoder in self.encoders:
             encoder.initialize(generator, orthogonal=orthogonal)
+        if self.user_encoder is not None:
+            self.user_encoder.initialize(generator)
         if self.memory is not None:
             self.memory.initialize(generator, orthogonal=orthogonal)
 
@@ -75,5 +82,8 @@ class Trunk(nn.Module):
         return torch.cat([self.memory.unroll(encoded, inputs.memories, starts), encoded], dim=1)
 
     def _encode(self, vectors: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        if self.user_encoder is not None:
+            rest = vectors[:, self.user_encoder.vector_width :]
+            return torch.cat([self.user_encoder.forward(vectors, images), rest], dim=1)
         encodings = [encoder.forward(images[encoder.field.name]) for encoder in self.encoders]
         return torch.cat([*encodings, vectors], dim=1) if encodings else vectors

@@ -70,7 +70,9 @@ class Learner:
         self.critic_optimizer = FlatAdam(self.critics)
         self.actor_optimizer = FlatAdam(nn.ModuleList([actor, std]))
         self.temperature_optimizer = FlatAdam(nn.ParameterList([self.log_temperature]))
-        self.encoder_optimizer = None if encoder is None else FlatAdam(encoder)
+        self.encoder_optimizer = None
+        if encoder is not None and any(parameter.requires_grad for parameter in encoder.parameters()):
+            self.encoder_optimizer = FlatAdam(encoder)
         self.target_weights = self.critic_optimizer.weights.clone()
         nn.utils.vector_to_parameters(self.target_weights, self.targets.parameters())
 
@@ -200,7 +202,7 @@ class Learner:
 def _descend(loss: Tensor, optimizers: list[FlatAdam], learning_rate: float) -> None:
     """Take one step with each optimiser, from one backward pass."""
     parameters = [parameter for optimizer in optimizers for parameter in optimizer.parameters]
-    gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])
+    gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters, materialize_grads=True)])
     parts = gradient.split([len(optimizer.weights) for optimizer in optimizers])
     for optimizer, part in zip(optimizers, parts, strict=True):
         optimizer.apply(part, learning_rate=learning_rate, max_norm=math.inf)
