@@ -311,7 +311,7 @@ def train_sections() -> dict[str, dict[str, Option]]:
 
 # What a resumed run may change: its length, where it runs, how it is watched, and how its code is reached.
 CHANGEABLE = (
-    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "signals", "replay_cap"),
+    *("steps", "device", "threads", "backend", "env_kwargs", "wrappers", "signals", "encoder", "replay_cap"),
     *("address", "max_staleness", "worker_timeout", "max_restarts"),
     *("eval_every", "final_episodes", "eval_step_limit", "checkpoint_every", "log_every"),
     *("log_info", "tracker", "tracker_project"),

@@ -34,8 +34,8 @@ class Policy(BasePolicy):
     """An actor and a critic, as two separate MLPs.
 
     Both see the observation, any last actions and the prior's mean, through a shared trunk if there are images, a
-    memory or a user's `encoder`. The actor's outputs are the Gaussian's means, and then each branch's logits. The critic has one output for
-    each reward signal. Weights are zero until `initialize` or `load_state_dict`.
+    memory or a user's `encoder`. The actor's outputs are the Gaussian's means, and then each branch's logits. The
+    critic has one output for each reward signal. Weights are zero until `initialize` or `load_state_dict`.
 
     Under a limit on change, a draw in [-1, 1] names a place within the interval that the last action can reach. The
     likelihoods, the prior and SAC's critics all work on draws, so to a learner the limit is a part of the env.

@@ -49,7 +49,8 @@ def find_encoder(given: Any) -> EncoderFactory:
     """Return the class or function that a user gave, or import it from "FILE.py:NAME[:KEY=VALUE,...]"."""
     if isinstance(given, nn.Module) or not (isinstance(given, str) or callable(given)):
         raise InputError(
-            f"the encoder is a class, or a function that makes a module from the observation space; got {type(given).__name__}"
+            "the encoder is a class, or a function that makes a module from the observation space; "
+            f"got a {type(given).__name__}"
         )
     if not isinstance(given, str):
         return given  # type: ignore[no-any-return]
