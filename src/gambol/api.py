@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gambol.config import values
+from gambol.config import imitation, values
 from gambol.config.data import RecordOptions
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
@@ -19,6 +19,7 @@ from gambol.config.world import CHANGEABLE, EVAL_GROUPS, TRAIN_GROUPS, TUNE_GROU
 from gambol.config.world_resolve import gather, parse_given, resolve_evaluation, resolve_training, resolve_tuning
 from gambol.distributed.ranks import find_process_group
 from gambol.errors import InputError
+from gambol.jobs import imitate as imitate_job
 from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
@@ -29,7 +30,7 @@ from gambol.jobs.world import train as world_train_job
 from gambol.jobs.world import tune as world_tune_job
 from gambol.policy.agent import Agent, rebuild_agent
 from gambol.policy.agent import load as load_agent
-from gambol.runs.checkpoint import AGENT
+from gambol.runs.checkpoint import IMITATION, POLICY_KINDS
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import Callback
 from gambol.runs.saved import find_checkpoint
@@ -42,6 +43,7 @@ __all__ = [
     "WorldModel",
     "evaluate",
     "evaluate_world",
+    "imitate",
     "load",
     "record",
     "resume",
@@ -87,6 +89,34 @@ def train(
     return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet=quiet)
 
 
+@memory_advice("imitate")
+def imitate(
+    data: PathLike,
+    *,
+    env: Any = None,
+    config: PathLike | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Agent:
+    """Learn a policy from demonstrations alone. Its closing figures are in `agent.results`.
+
+    Args:
+        data: Episodes with actions, in any format that `gambol.episodes` reads.
+        env: As for `train`. The policy takes this env's spaces, and plays in it once it has been trained.
+        config: A TOML, YAML or JSON file of options. Keywords win over it.
+        callback: Called with each update's metrics. Returning False ends the training.
+        quiet: Print no progress.
+        options: The flags of `gambol imitate`, such as `minutes=2`, `chunk=16` or `out="runs/arm"`. Without `out`
+            no run is written.
+    """
+    settings, wrappers = _imitation_settings(options)
+    given = imitation.gather_options(settings, config, has_env=env is not None)
+    folder = _output_folder(given["out"]) if "out" in given else None
+    launch = imitate_job.Launch(folder=folder, env=env, wrappers=wrappers, callbacks=_callbacks(callback), quiet=quiet)
+    return imitate_job.imitate(_data_path(data), given, launch)
+
+
 @memory_advice("resume")
 def resume(
     run: PathLike,
@@ -99,11 +129,13 @@ def resume(
     """Go on with a run, to `steps` in all if that is given. It returns an `Agent` or a `WorldModel`.
 
     A run stores no code, so pass again any `env`, `wrappers`, `noise` or `signals` that were objects or local files.
-    A world model's run also takes `minutes`, and `data` if that has moved.
+    An imitation and a world model's run also take `minutes`, and `data` if that has moved.
     """
     folder = RunFolder(Path(parse_value(values.path, run, "run")))
     if folder.holds_world():
         return _resume_world(folder, _without_none(options | {"env": env}), _callbacks(callback), quiet=quiet)
+    if folder.kind() == IMITATION:
+        return _resume_imitation(folder, env, _without_none(options), _callbacks(callback), quiet=quiet)
     settings, custom = _split_options(_without_none(options))
     if custom.noise is not None:
         del settings["noise"]
@@ -184,7 +216,7 @@ def load(path: PathLike, *, checkpoint: str | None = None, device: str = "cpu", 
     unpickled or imported. `noise` replaces the noise that an agent's sampled actions carry.
     """
     source, stored = find_checkpoint(path, checkpoint)
-    if stored.header.kind == AGENT:
+    if stored.header.kind in POLICY_KINDS:
         return rebuild_agent(source, stored, device, noise)
     if noise is not None:
         raise InputError(f"noise applies to an agent, and {source} is a world model")
@@ -265,6 +297,24 @@ def _resume_world(folder: RunFolder, options: dict[str, Any], callbacks: list[Ca
             raise InputError(f"{name} cannot change in a world model's run. Start a new one from it with --init.")
     changes = parse_given({name: Setting(value, name) for name, value in options.items()}, CHANGEABLE)
     return world_resume_job.resume(folder, changes, moved_data=moved_data, callbacks=callbacks, quiet=quiet)
+
+
+def _resume_imitation(
+    folder: RunFolder, env: Any, options: dict[str, Any], callbacks: list[Callback], *, quiet: bool
+) -> Agent:
+    moved_data = _data_path(options.pop("data")) if "data" in options else None
+    settings, wrappers = _imitation_settings(options)
+    launch = imitate_job.Launch(folder=folder, env=env, wrappers=wrappers, callbacks=callbacks, quiet=quiet)
+    return imitate_job.resume(imitation.parse_changes(settings), moved_data, launch)
+
+
+def _imitation_settings(options: dict[str, Any]) -> tuple[Settings, list[Any] | None]:
+    """Return the options as settings, and any wrappers as they were given, since those may be functions."""
+    options = _without_none(options)
+    wrappers = _listed(options["wrappers"]) if "wrappers" in options else None
+    if wrappers is not None:
+        options["wrappers"] = [CUSTOM if callable(wrapper) else wrapper for wrapper in wrappers]
+    return parse_settings(options.items(), table=imitation.TABLE), wrappers
 
 
 def _gather_world_options(groups: tuple[Any, ...], options: dict[str, Any], config: PathLike | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from gambol.cli import agents, data, objects, results, streams, world
+from gambol.cli import agents, data, imitate, objects, results, streams, world
 from gambol.cli.parser import parse_arguments
 from gambol.config.memory import memory_advice
 from gambol.errors import ERROR, GambolError, InputError, print_status, printable
@@ -22,6 +22,7 @@ _BAD_INPUT = 2
 _INTERRUPTED = 130
 _COMMANDS = {
     "train": agents.train,
+    "imitate": imitate.imitate,
     "resume": agents.resume,
     "eval": agents.evaluate,
     "record": data.record,

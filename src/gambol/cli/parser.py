@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gambol.cli.flags import Parser
-from gambol.config import data, objects, world
+from gambol.config import data, imitation, objects, world
 from gambol.config.declare import options_of
 from gambol.config.evaluation import EvalOptions
 from gambol.config.options import CHANGEABLE, LAUNCH, OPTIONS, LaunchOptions, train_sections
@@ -96,6 +96,13 @@ def _add_agent_commands(commands: Any) -> None:
     for title, options in train_sections().items():
         train.add_options(options, section=train.add_argument_group(title))
 
+    imitate = _add_command(
+        commands, "imitate", "DATA", target_help=_DATA_HELP, summary="Learn a policy from demonstrations alone."
+    )
+    imitate.add_argument("--env", help=f"whose spaces to take, and to play in at the end: {_ENV_HELP}")
+    imitate.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
+    imitate.add_groups(world.OutOptions, *imitation.GROUPS)
+
     resume = _add_command(
         commands,
         "resume",
@@ -105,7 +112,7 @@ def _add_agent_commands(commands: Any) -> None:
     )
     resume.add_argument("--env", help=_OTHER_ENV_HELP)
     resume.add_options({name: (OPTIONS | LAUNCH)[name] for name in (*CHANGEABLE, "jobs")}, show_defaults=False)
-    section = resume.add_argument_group("Of a world model")
+    section = resume.add_argument_group("Of an imitation or a world model")
     resume.add_argument("--data", section=section, metavar="X", help="where its data is now, if that has moved")
     world_options = {name: option for name, option in world.CHANGEABLE.items() if name not in CHANGEABLE}
     resume.add_options(world_options, section=section, show_defaults=False)

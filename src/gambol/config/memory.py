@@ -14,6 +14,7 @@ ADVICE = {
         "The run needs more than is free, and a resumed run keeps its sizes. Free some, choose another --device, "
         "or start a smaller run from this one with --init."
     ),
+    "imitate": "Lower --batch-size, --size, --chunk or --width.",
     "eval": "Lower --video-episodes or --eval-step-limit, or choose another --device.",
     "record": "Lower --size or --steps.",
     "inspect": _FRAMES,

@@ -73,6 +73,7 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
             source.format = "gambol recording"
             source.fps = float(description["fps"])
             source.action_space = dict(description["action_space"])
+            source.observation_space = description.get("observation_space")
             # An observation that looks like frames may be a table, a grid of codes or a stack of grey frames.
             source.cameras = [name for name in cameras if name in description["cameras"]]
 

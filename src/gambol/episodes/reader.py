@@ -73,7 +73,11 @@ class Reader:
         """The (height, width) of all frames: as the options say, or else that of the first frame."""
         if self.options.size is not None:
             return self.options.size
-        height, width, _ = self._first_frame(self.cameras[0]).shape
+        return self.stored_size(self.cameras[0])
+
+    def stored_size(self, camera: str) -> Size:
+        """The (height, width) of a camera's first frame, before any resizing."""
+        height, width, _ = self._first_frame(camera).shape
         return height, width
 
     def resize(self, size: Size) -> None:

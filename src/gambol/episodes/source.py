@@ -128,6 +128,7 @@ class Source:
     convention: Convention = field(default_factory=Convention)
     fps: float | None = None
     action_space: dict[str, Any] | None = None  # a recording's, as `spaces.describe` gives it
+    observation_space: dict[str, Any] | None = None
     camera_aliases: dict[str, str] = field(default_factory=dict)  # other names by which a camera may be asked for
 
     def width(self, names: Iterable[str]) -> int:

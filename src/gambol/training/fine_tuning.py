@@ -1,5 +1,6 @@
 """`--init`: what a new run takes from the policy that it starts from, its parent."""
 
+import os
 from dataclasses import fields
 from typing import Any
 
@@ -7,28 +8,35 @@ import torch
 
 from gambol.config.algorithms import ALGORITHMS
 from gambol.config.options import OPTIONS, Config
-from gambol.config.resolve import Settings, given_values
+from gambol.config.resolve import Settings, given_values, parse_value
 from gambol.config.signals import added
-from gambol.config.values import CUSTOM
+from gambol.config.values import CUSTOM, data_path
 from gambol.envs.supply import EnvSupply
 from gambol.envs.view import View
 from gambol.errors import InputError, log
 from gambol.policy.agent import Agent
+from gambol.policy.chunks.agent import ImitationAgent
 from gambol.policy.files import check_spaces
 from gambol.policy.network import Policy
+from gambol.training.distillation import distil
 
 # What gives a policy's weights their meaning, and so cannot change in fine-tuning.
 STRUCTURE = (
     *("hidden", "activation", "normalize_obs", "cnn", "image_features", "memory", "memory_size"),
     *(entry.name for entry in fields(View)),
     *("std", "std_map", "min_std", "prior", "window", "cond_noise"),
+    *("max_action_change", "action_history", "action_repeat"),
 )
 _KEPT_UNLESS_GIVEN = ("ratio", "f_sigma", "msqrt_induces_full", "init_std")
+_IMITATION_STD = 0.2  # The usual first σ would drown what was imitated.
+_RECORD_INSTEAD = "To carry its skill over, record it, and learn from that with --demos or gail."
 _NEW_HEAD = -1  # the row of zeros that `_value_heads` appends
 
 
 def inherited_options(parent: Agent, settings: Settings, supply: EnvSupply) -> dict[str, Any]:
     """The options that the parent decides. Settings that would change the meaning of its weights are refused."""
+    if isinstance(parent, ImitationAgent):
+        return _options_after_imitation(parent, settings)
     check_spaces(parent.policy, supply.observation_space, supply.action_space, supply.name)
     options = parent.options
     given = given_values(settings)
@@ -36,7 +44,7 @@ def inherited_options(parent: Agent, settings: Settings, supply: EnvSupply) -> d
     if ALGORITHMS[algo].policy != parent.config.spec.policy:
         raise InputError(
             f"{settings['algo'].origin} is {algo}, but the policy to start from is of {parent.config.run.algo}, whose "
-            "networks differ. To carry its skill over, record it, and learn from that with --demos or gail."
+            f"networks differ. {_RECORD_INSTEAD}"
         )
     for name in STRUCTURE:
         if given.get(name, options[name]) != options[name]:
@@ -62,6 +70,9 @@ def load_parent_weights(
     policy: Policy, parent: Agent, config: Config, supply: EnvSupply, *, has_own_kernel: bool
 ) -> None:
     """Give a new policy the parent's weights. A prior that a user gave as a function must equal the parent's."""
+    if isinstance(parent, ImitationAgent):
+        _distil_parent(policy, parent, config, supply)
+        return
     source = parent.policy
     check_spaces(source, supply.observation_space, supply.action_space, supply.name)
     if has_own_kernel:
@@ -72,6 +83,39 @@ def load_parent_weights(
     policy.load_state_dict(source.state_dict() | value_heads)
     if config.run.reset_std and policy.std is not None:
         policy.std.reset_parameters()
+
+
+def _options_after_imitation(parent: ImitationAgent, settings: Settings) -> dict[str, Any]:
+    """The new actor is fitted to the parent, so only what the parent is shown of the env is fixed."""
+    if parent.policy.actions.branches:
+        raise InputError(f"an imitation of discrete actions cannot be fine-tuned. {_RECORD_INSTEAD}")
+    options = parent.options
+    view = {entry.name: options[entry.name] for entry in fields(View)}
+    for name, setting in settings.items():
+        if name in view and setting.value != view[name]:
+            raise InputError(f"{setting.origin} is {setting.value}, but the imitation to start from has {view[name]}")
+        if name == "reset_std" and setting.value:
+            raise InputError(f"{setting.origin} has no effect, since an imitation has no σ. --init-std sets the first.")
+    inherited = view | {"algo": "sac", "init_std": _IMITATION_STD}
+    if options["max_action_change"] is not None:
+        inherited["max_action_change"] = options["max_action_change"]
+    return inherited
+
+
+def _distil_parent(policy: Policy, parent: ImitationAgent, config: Config, supply: EnvSupply) -> None:
+    """Fit the policy to the parent on the run's demonstrations, or else on those that the parent learnt from."""
+    for flag, value in (("--memory", config.net.memory), ("--prior", config.explore.prior)):
+        if value is not None:
+            raise InputError(
+                f"an imitation cannot be fine-tuned as a policy with {flag}. Leave that out. {_RECORD_INSTEAD}"
+            )
+    teacher = parent.for_spaces(supply.observation_space, supply.action_space, supply.name).policy
+    demos = config.flat().get("demos")
+    if demos is None and not os.path.exists(parent.data):
+        raise InputError(
+            f"--init needs the imitation's data, which is no longer at {parent.data}. Give it with --demos."
+        )
+    distil(policy, teacher, parse_value(data_path, demos or parent.data, "demos"), config)
 
 
 def _value_heads(parent: Agent, config: Config) -> dict[str, torch.Tensor]:

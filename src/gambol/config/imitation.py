@@ -1,0 +1,195 @@
+"""The options of `gambol imitate`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gambol.config import data, values
+from gambol.config.data import DataOptions
+from gambol.config.declare import option, options_of
+from gambol.config.options import MAX_STEPS, OPTIONS, Config
+from gambol.config.resolve import Settings, parse_value
+from gambol.config.values import automatic, optional, real, switch, whole
+from gambol.config.world import OutOptions, table_of
+from gambol.config.world_resolve import BUDGET_OPTIONS, flat, gather, parse_given, parse_stored
+from gambol.errors import InputError
+
+LONGEST_SIDE = 96  # to which larger frames shrink, unless --size says otherwise
+_MAX_CHUNK = 256
+_PLANS_PER_CHUNK = 4  # unless --replan-every says otherwise
+_NEEDS_ENV = ("env_kwargs", "wrappers", "pixels", "episodes")
+
+
+def _as_in_every_command(name: str) -> Any:
+    """Declare an option of reading data again, since an imitation takes only some of them."""
+    declared = options_of(DataOptions)[name]
+    return option(declared.default, declared.parse, declared.help)
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The run"""
+
+    minutes: float | None = option(None, optional(real(0, 1e6, above=True)), "of learning, in place of --steps")
+    steps: int | None = option(None, optional(whole(1, MAX_STEPS)), "updates in all; by the data's size if unset")
+    seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
+    held_out: float = option(0.05, real(0, 0.9), "share of the episodes to validate on; at least one, unless it is 0")
+    batch_size: int | None = option(None, automatic(whole(2, 2**16)), "steps in a batch; 512, or 128 with cameras")
+    learning_rate: float = option(0.02, real(0, 1, above=True), "Muon's largest step size")
+    input_noise: float = option(0.2, real(0, 10), "largest noise on the state in learning, in standard deviations")
+    checkpoint_every: int | None = option(
+        None, automatic(whole(1, MAX_STEPS)), "updates between checkpoints; each minute if unset"
+    )
+    device: str = option("cpu", values.device, OPTIONS["device"].help)
+    threads: int = option(1, OPTIONS["threads"].parse, OPTIONS["threads"].help)
+
+
+@dataclass(frozen=True)
+class ChunkOptions:
+    """The policy"""
+
+    chunk: int = option(16, whole(1, _MAX_CHUNK), "actions that are predicted at once")
+    replan_every: int | None = option(
+        None, automatic(whole(1, _MAX_CHUNK)), "steps after which a new chunk is predicted; a quarter of one if unset"
+    )
+    blend: int | None = option(
+        None, automatic(whole(0, _MAX_CHUNK)), "steps over which a chunk fades into the next; half of --replan-every"
+    )
+    flow_steps: int = option(6, whole(1, 64), "steps from noise to a chunk; 1 gives the mean of the demonstrations")
+    width: int = option(128, whole(8, 4096), "of the network's layers")
+    max_action_change: float | None = option(
+        None, OPTIONS["max_action_change"].parse, OPTIONS["max_action_change"].help
+    )
+
+    @property
+    def period(self) -> int:
+        """The steps from one chunk to the next."""
+        return self.replan_every or max(1, self.chunk // _PLANS_PER_CHUNK)
+
+    @property
+    def blend_steps(self) -> int:
+        return min(self.period // 2, self.chunk - self.period) if self.blend is None else self.blend
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Reading the data"""
+
+    camera: tuple[str, ...] | None = option(
+        None, data.keys, "cameras to read, or none; those that the env observes, or else the first, if unset"
+    )
+    state: tuple[str, ...] | None = option(
+        None, data.keys, "vectors to read, as NAME or NAME[START:STOP], or none; the format's state if unset"
+    )
+    action: tuple[str, ...] | None = option(None, data.keys, "vectors that make the action; the format's if unset")
+    size: data.Size | None = option(
+        None, optional(data.size), f"resize frames to a side, or to HEIGHTxWIDTH; at most {LONGEST_SIDE} if unset"
+    )
+    actions_lead: str | None = _as_in_every_command("actions_lead")
+    pixel_range: tuple[float, float] | None = _as_in_every_command("pixel_range")
+    max_pixels: int = _as_in_every_command("max_pixels")
+    max_gb: float = _as_in_every_command("max_gb")
+
+
+@dataclass(frozen=True)
+class PlayOptions:
+    """Playing in an env"""
+
+    env_keys: dict[str, str] = option(
+        {}, data.pairs, "the key under which an env observes a column, if that is unclear"
+    )
+    env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
+    wrappers: tuple[str, ...] = option((), values.names, OPTIONS["wrappers"].help)
+    pixels: bool = option(False, switch, OPTIONS["pixels"].help)
+    episodes: int = option(20, whole(0, 10**6), "episodes to play at the end; 0 only takes the env's spaces")
+
+
+GROUPS = (TrainingOptions, ChunkOptions, ColumnOptions, PlayOptions)
+TABLE = table_of(OutOptions, *GROUPS)
+# What a resumed run may change: its length, where it runs, and how the env is reached.
+CHANGEABLE = {
+    name: TABLE[name]
+    for name in ("minutes", "steps", "device", "threads", "checkpoint_every", "env_kwargs", "wrappers")
+}
+
+
+@dataclass(frozen=True)
+class ImitationConfig:
+    """All options of an imitation, resolved. `env` is the name of the env to play in, and empty without one."""
+
+    training: TrainingOptions
+    policy: ChunkOptions
+    columns: ColumnOptions
+    play: PlayOptions
+    env: str
+
+    @classmethod
+    def from_flat(cls, given: Mapping[str, Any], env: str) -> Self:
+        """Group values that are already parsed, and refuse those that contradict each other."""
+
+        def group(kind: Any) -> Any:
+            return kind(**{name: given[name] for name in options_of(kind) if name in given})
+
+        if given.keys() >= BUDGET_OPTIONS:
+            raise InputError("give --minutes or --steps, and not both")
+        policy = group(ChunkOptions)
+        if policy.period > policy.chunk:
+            raise InputError(f"--replan-every is {policy.period}, but a chunk has only {policy.chunk} actions")
+        if policy.blend_steps > policy.chunk - policy.period:
+            raise InputError(
+                f"--blend is {policy.blend}, but two chunks overlap by only {policy.chunk - policy.period}"
+            )
+        return cls(group(TrainingOptions), policy, group(ColumnOptions), group(PlayOptions), env)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
+        """Read stored options through the same checks as a user's. A budget among the `changes` replaces theirs."""
+        given = parse_stored(GROUPS, stored)
+        changes = changes or {}
+        if BUDGET_OPTIONS & changes.keys():
+            given = {name: value for name, value in given.items() if name not in BUDGET_OPTIONS}
+        env = stored.get("env")
+        return cls.from_flat(given | dict(changes), parse_value(values.text, env, "env") if env else "")
+
+    def flat(self) -> dict[str, Any]:
+        """Every option by its flag's name."""
+        return flat(self.training, self.policy, self.columns, self.play) | {"env": self.env or None}
+
+    def to_json(self) -> dict[str, Any]:
+        options = self.flat()
+        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
+        return dict(values.to_json(listed))
+
+    def agent_config(self) -> Config:
+        """The options by which `eval`, `record` and `predict` treat any agent. One env is played at a time."""
+        play = self.play
+        return Config.from_flat(
+            {
+                "seed": self.training.seed,
+                "threads": self.training.threads,
+                "envs": 1,
+                "env_kwargs": play.env_kwargs,
+                "wrappers": play.wrappers,
+                "pixels": play.pixels,
+                "image_size": LONGEST_SIDE if self.columns.size is None else max(self.columns.size),
+                "frame_stack": 1,
+                "max_action_change": self.policy.max_action_change,
+            }
+        )
+
+
+def gather_options(settings: Settings, file: Any, *, has_env: bool) -> dict[str, Any]:
+    """The parsed options of a config file, and over them those of flags or keywords."""
+    given = gather((OutOptions, *GROUPS), settings, file)
+    for name in _NEEDS_ENV:
+        if given.get(name) and not has_env:
+            raise InputError(f"--{name.replace('_', '-')} has no effect without --env")
+    return given
+
+
+def parse_changes(settings: Settings) -> dict[str, Any]:
+    """Parse what a user gave to `resume`."""
+    for name, setting in settings.items():
+        if name not in CHANGEABLE:
+            raise InputError(f"{setting.origin} cannot change in a resumed imitation")
+    return parse_given(settings, CHANGEABLE)

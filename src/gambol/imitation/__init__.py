@@ -1,0 +1,1 @@
+"""Learning a chunk policy from demonstrations alone."""

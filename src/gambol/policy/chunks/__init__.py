@@ -1,0 +1,1 @@
+"""A policy that predicts chunks of actions by flow matching, as `gambol imitate` trains it."""

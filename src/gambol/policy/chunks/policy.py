@@ -1,0 +1,145 @@
+"""Playing chunks one action at a time, in the spaces of an env."""
+
+from collections.abc import Mapping
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gambol.config.options import ControlOptions
+from gambol.policy.base import BasePolicy, SampleNoise, Step
+from gambol.policy.chunks.keypoints import CameraReader
+from gambol.policy.chunks.network import NOISES, ChunkNetwork
+from gambol.policy.chunks.routes import Routes
+from gambol.policy.control import LAST_ACTIONS, State
+from gambol.spaces.masks import ACTION_MASKS
+from gambol.spaces.observations import Field
+
+_PLAN = "plan"  # the actions that are still to come, in the data's units, with the next one first
+_FEATURES = "last_features"
+_CLOCK = "clock"  # 0 at an episode's first step. From then on it counts from 1 to a whole round of the noises.
+
+_NEVER_SHOWN = -1e4  # the score of a choice that the demonstrations never make
+_FORBIDDEN = -1e8
+
+
+class ChunkPolicy(BasePolicy):
+    """Predicts a new chunk every few steps, and fades from the rest of the old one into it.
+
+    Without `noise`, chunks start from a fixed series of noises. The policy is then a function of the observation and
+    the state, and yet does not repeat one mistake for ever where nothing moves.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    old_shares: Tensor  # (chunk, 1): how much of the old plan remains in each step of a new one
+
+    def __init__(self, network: ChunkNetwork, observation_space: Space, action_space: Space, routes: Routes) -> None:
+        options = network.options
+        super().__init__(observation_space, action_space, ControlOptions(max_action_change=options.max_action_change))
+        self.network = network
+        self.routes = routes
+        fields = {field.name: field for field in self.observations.fields}
+        layout = network.layout
+        self._readers = [CameraReader(fields[routes[camera].field], layout.size) for camera in layout.cameras]
+        self.readers = nn.ModuleList(self._readers)
+        self._first_choices = [int(low) for part in self.actions.parts if part.is_choice for low in part.low]
+        old_shares = (1 - torch.arange(1, options.chunk + 1) / (options.blend_steps + 1)).clamp(min=0)
+        self.register_buffer("old_shares", old_shares[:, None], persistent=False)
+        self.register_buffer("centre", torch.tensor(self.actions.centre).float(), persistent=False)
+        self.register_buffer("scale", torch.tensor(self.actions.scale).float(), persistent=False)
+        self.to(network.noises.device)
+
+    @property
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        network = self.network
+        plan = (network.options.chunk, network.layout.code_width)
+        return {_PLAN: plan, _FEATURES: (network.feature_width,), _CLOCK: (1,)} | super().state_shapes
+
+    def stand_in(self, field: Field) -> Tensor:
+        """Return the first category, black in an image, or else the mean of the demonstrations."""
+        if field.starts is not None:
+            return torch.from_numpy(field.starts).reshape(field.shape)
+        if any(field is reader.field for reader in self._readers):
+            return torch.tensor(field.bounds[0])
+        values = torch.zeros(field.features)
+        first = 0
+        for column in self.network.layout.states:
+            name, start = self.routes[column.name]
+            if name == field.name:
+                values[start : start + column.width] = self.network.states.mean[first : first + column.width]
+            first += column.width
+        return values.reshape(field.shape)
+
+    def draw(self, observations: Mapping[str, Tensor], state: State, noise: SampleNoise | None = None) -> Step:
+        """`noise` gives the noise (envs, code_width) from which a new chunk starts."""
+        states, features = self._read(observations)
+        period = self.network.options.period
+        clock = state[_CLOCK].long()
+        is_first = clock == 0
+        is_due = clock % period == 0
+
+        plan = state[_PLAN]
+        if torch.compiler.is_exporting() or is_due.any():  # A graph has no branch, so it predicts at every step.
+            motion = torch.where(is_first, 0.0, features - state[_FEATURES])
+            start = self.network.noises[(clock[:, 0] // period) % NOISES] if noise is None else noise(features)
+            new_plan = self._plan(states, features, motion, start, steps=self.network.options.flow_steps)
+            old_shares = torch.where(is_first[:, None], 0.0, self.old_shares)
+            plan = torch.where(is_due[:, None], new_plan + old_shares * (plan - new_plan), plan)
+
+        next_state = state | {
+            _PLAN: torch.cat([plan[:, 1:], plan[:, -1:]], dim=1),
+            _FEATURES: features,
+            _CLOCK: (clock % (period * NOISES) + 1).float(),
+        }
+        if self.control.has_limit and self.network.actions.has_anchors:
+            next_state[LAST_ACTIONS] = self._starting_at_anchors(state[LAST_ACTIONS], states, is_first)
+        rows = self._rows(plan[:, 0], observations.get(ACTION_MASKS))
+        return Step(rows, next_state, prior_mean=rows[:, :0])
+
+    def mean_rows(self, observations: Mapping[str, Tensor]) -> Tensor:
+        """Return the mean of the next action, given these observations and nothing of the past."""
+        states, features = self._read(observations)
+        no_noise = features.new_zeros(len(features), self.network.code_width)
+        plan = self._plan(states, features, torch.zeros_like(features), no_noise, steps=1)
+        return self._rows(plan[:, 0], masks=None)
+
+    def _read(self, observations: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the state in the data's units, and the network's features."""
+        frames = [reader.forward(observations[reader.field.name]) for reader in self._readers]
+        parts = []
+        for column in self.network.layout.states:
+            field, start = self.routes[column.name]
+            values = observations[field]
+            parts.append(values.reshape(values.shape[0], -1)[:, start : start + column.width].float())
+        states = torch.cat(parts, dim=1) if parts else frames[0].new_zeros(frames[0].shape[0], 0)
+        return states, self.network.features(states, frames)
+
+    def _plan(self, states: Tensor, features: Tensor, motion: Tensor, start: Tensor, *, steps: int) -> Tensor:
+        network = self.network
+        return network.actions.decode(network.sample(network.context(features, motion), start, steps), states)
+
+    def _rows(self, planned: Tensor, masks: Tensor | None) -> Tensor:
+        """Turn one step of a plan into rows of the env's space. Of the legal choices, the best scored is taken."""
+        layout = self.actions
+        parts = [(planned[:, : layout.dims] - self.centre) / self.scale] if layout.dims else []
+        start = layout.dims
+        shown = self.network.layout.choices.values()
+        branches = zip(shown, self._first_choices, layout.branches, layout.mask_columns, strict=True)
+        for values, first, count, mask_columns in branches:
+            padding = (values.start - first, first + count - values.stop)
+            scores = functional.pad(planned[:, start : start + len(values)], padding, value=_NEVER_SHOWN)
+            if masks is not None:
+                scores = torch.where(masks[:, mask_columns], scores, _FORBIDDEN)
+            parts.append(scores.argmax(dim=1, keepdim=True).float())
+            start += len(values)
+        return torch.cat(parts, dim=1)
+
+    def _starting_at_anchors(self, last_actions: Tensor, states: Tensor, is_first: Tensor) -> Tensor:
+        """Let an episode's first position target change from where the robot is, and not from the range's middle."""
+        dims = self.actions.dims
+        coder = self.network.actions
+        positions = (coder.origins(states)[..., :dims] - self.centre) / self.scale
+        values = torch.where(is_first[:, None] & coder.is_anchored[:dims], positions, last_actions[..., :dims])
+        return torch.cat([values, last_actions[..., dims:]], dim=2) if self.actions.branches else values

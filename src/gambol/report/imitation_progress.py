@@ -1,0 +1,73 @@
+"""What an imitation prints: its headline, its progress and its closing figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gambol.config.imitation import ImitationConfig
+from gambol.imitation.training import ImitationJob
+from gambol.policy.chunks.layout import ChunkLayout
+from gambol.policy.chunks.routes import describe_routes
+from gambol.report.display import number
+from gambol.report.figures import describe_results
+from gambol.runs.folder import RunFolder
+
+_MOST_NAMED_VALUES = 6
+
+
+def imitation_headline(job: ImitationJob, config: ImitationConfig, folder: RunFolder | None) -> dict[str, str]:
+    """Each line's text, by its label."""
+    budget = f"{config.training.minutes:g} minutes" if job.planned_steps is None else f"{job.planned_steps:,} steps"
+    task = [job.header.subject, budget]
+    if job.step > 0:
+        task.append(f"resumed from step {job.step:,}")
+    lines = {"imitate": ", ".join([*task, f"seed {config.training.seed}"])} | describe_policy(job, config)
+    if folder is not None:
+        lines["run"] = str(folder.path)
+    return lines
+
+
+def describe_policy(job: ImitationJob, config: ImitationConfig) -> dict[str, str]:
+    """What the policy learns from, reads and gives, with all that gambol concluded from the data."""
+    policy = job.policy
+    layout = policy.network.layout
+    value_names = _value_names(layout)
+
+    held_out = "none" if job.held_out is None else f"{len(job.held_out):,}"
+    seen = [f"{camera} at {layout.size[0]}×{layout.size[1]}" for camera in layout.cameras]
+    seen += [f"{state.name} ({state.width})" for state in layout.states]
+    if layout.angles:
+        seen.append(f"as angles: {_listed([value_names[place] for place in layout.angles])}")
+    acts = [f"{len(layout.low)} values, in chunks of {config.policy.chunk}, anew every {config.policy.period} steps"]
+    if anchors := [value_names[anchor] for anchor in layout.anchors if anchor is not None]:
+        acts.append(f"as targets for {_listed(anchors)}")
+    if layout.choices:
+        acts.append(f"{len(layout.choices)} of them discrete")
+
+    lines = {
+        "data": f"{len(job.train):,} steps to learn from, and {held_out} held out",
+        "sees": "; ".join(seen),
+        "acts": "; ".join(acts),
+    }
+    if config.env:
+        lines["env"] = f"{config.env}: {describe_routes(policy.routes, layout.states, policy.observations)}"
+    return lines
+
+
+def describe_imitation(results: Mapping[str, Any]) -> dict[str, str]:
+    """Label the closing figures."""
+    lines = {}
+    if results["validation_error"] is not None:
+        lines["validation error"] = number(results["validation_error"])
+        lines["repeating the last action"] = number(results["repeat_last_error"])
+    played = describe_results({name: value for name, value in results.items() if name != "steps"})
+    return lines | played | {"steps": f"{results['steps']:,} in {results['seconds']:,.1f} s"}
+
+
+def _value_names(layout: ChunkLayout) -> list[str]:
+    return [f"{state.column}[{place}]" for state in layout.states for place in range(state.start, state.stop)]
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) <= _MOST_NAMED_VALUES:
+        return ", ".join(names)
+    return f"{names[0]} and {len(names) - 1} more"
