@@ -7,7 +7,7 @@ import torch
 
 from gambol.algorithms.sac.compiled import products, tiles
 from gambol.algorithms.sac.compiled.acting import ActingKernel
-from gambol.algorithms.sac.compiled.update import CompiledUpdate, why_not_compiled
+from gambol.algorithms.sac.compiled.update import CompiledUpdate
 from gambol.algorithms.sac.compiled.warm_up import KERNELS, warm_up
 from gambol.algorithms.sac.learner import Batch
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, Settings
@@ -167,17 +167,6 @@ def test_products_of_any_shape_are_numpys_and_stay_inside_their_result():
             multiply(first, second, padded[1:-1])
             np.testing.assert_allclose(padded[1:-1], left.astype(float) @ right, atol=2e-5)
             assert np.isnan(padded[[0, -1]]).all()
-
-
-def test_what_cannot_be_compiled_is_refused_with_its_reason(make_learner):
-    assert why_not_compiled(make_learner(5, 2)) is None
-    for options, reason in [
-        ({"std": "FULL"}, "std head is FULL"),
-        ({"encoder": Dense(3, 5)}, "encoder"),
-        ({"device": "meta"}, "device is meta"),
-    ]:
-        with pytest.raises(ValueError, match=reason):
-            CompiledUpdate(make_learner(5, 2, **options), 16)
 
 
 def test_a_batch_of_the_wrong_shape_is_refused(make_learner, draw_batch):

@@ -23,7 +23,25 @@ from gambol.runs.folder import RunFolder
 from gambol.storage import Tree
 
 
-class Algorithm(ABC):
+class Acting:
+    """The part of an algorithm that collects rollouts: the path that it takes, and its actor."""
+
+    def __init__(self, config: Config, policy: Policy) -> None:
+        self.config = config
+        self.policy = policy
+        self.backend = choose_backend(config.run.backend, obstacle=self.why_not_compiled(config, policy))
+
+    @classmethod
+    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
+        """What keeps this run from the compiled path. An algorithm that has kernels overrides it."""
+        return f"{config.run.algo} has no kernels"
+
+    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
+        """The actor that collects the rollouts."""
+        return PolicyActor(self.policy, noise)
+
+
+class Algorithm(Acting, ABC):
     """Improves a policy from rollouts.
 
     Args:
@@ -38,10 +56,13 @@ class Algorithm(ABC):
     def __init__(
         self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
     ) -> None:
-        self.config = config
+        super().__init__(config, policy)
         self.options = config.algorithm
-        self.policy = policy
-        self.backend = choose_backend(config.run.backend, obstacle=self.why_not_compiled(config, policy))
+
+    @classmethod
+    def for_worker(cls, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> Acting:
+        """What a worker needs of the algorithm. By default that is a whole copy, which can also compute gradients."""
+        return cls(config, policy, signals, envs=envs)
 
     @abstractmethod
     def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
@@ -50,18 +71,9 @@ class Algorithm(ABC):
         `remaining` is the share of the run still to come, which linear schedules follow.
         """
 
-    @classmethod
-    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
-        """What keeps this run from the compiled path. An algorithm that has kernels overrides it."""
-        return f"{config.run.algo} has no kernels"
-
     def describe(self) -> dict[str, str]:
         """Lines for the run's headline, by topic, that say what the algorithm has chosen by itself."""
         return {}
-
-    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
-        """The actor that collects the rollouts."""
-        return PolicyActor(self.policy, noise)
 
     def augment_with(self, augment: Augment) -> None:
         """Learn to ignore what `augment` pastes onto frames."""

@@ -27,6 +27,7 @@ class CompiledSACActor(PolicyActor[Policy]):
         envs = noise.shape[0]
         prior_variance = float(policy.prior_variance) if policy.prior_dims else None
         self._kernel = ActingKernel(cast(ActorNetwork, policy.actor), policy.std, envs, prior_variance=prior_variance)
+        self._kernel.act(np.zeros((envs, policy.actor_inputs), np.float32))  # Loading kernels must delay no step.
         self._prior_weights = policy.prior_weights.numpy()
         self.prior_means = np.zeros((envs, policy.prior_dims), np.float32)
 

@@ -21,7 +21,7 @@ from gambol.config.signals import SignalOptions, added
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError
 from gambol.explore import Noise
-from gambol.learn.algorithm import OffPolicyAlgorithm
+from gambol.learn.algorithm import Acting, OffPolicyAlgorithm
 from gambol.learn.backend import why_not_compiled
 from gambol.learn.rollout import Rollout
 from gambol.nets.tensors import to_tensor
@@ -33,7 +33,28 @@ from gambol.storage import Tree
 _BATCHES_PER_DRAW = 16  # drawing several batches at once spreads numpy's overhead over them
 
 
-class SAC(OffPolicyAlgorithm):
+class SACActing(Acting):
+    """All of SAC that a worker needs."""
+
+    @classmethod
+    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
+        """The kernels check none of this themselves."""
+        explore = config.explore
+        if (explore.std, explore.std_map) != ("CONT_DIAG", "exp"):
+            return f"the kernels cover the std head CONT_DIAG with exp, not {explore.std} with {explore.std_map}"
+        if config.algorithm.temporal_gradient_emission:
+            return "the kernels have no temporal gradient emission"
+        return why_not_compiled(policy)
+
+    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
+        if not self.backend.is_compiled:
+            return PolicyActor(self.policy, noise)
+        from gambol.algorithms.sac.acting import CompiledSACActor  # numba takes a while to import
+
+        return CompiledSACActor(self.policy, noise)
+
+
+class SAC(OffPolicyAlgorithm, SACActing):
     """Acts with any noise, and learns with white noise of its own, so the noise of acting biases nothing.
 
     A policy that comes from `--init` has no critics yet. They learn from its first step on, while the actor waits
@@ -46,12 +67,7 @@ class SAC(OffPolicyAlgorithm):
         self, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int, supply: EnvSupply | None = None
     ) -> None:
         super().__init__(config, policy, signals, envs=envs, supply=supply)
-        if self.backend.is_compiled:
-            from gambol.algorithms.sac.compiled.warm_up import warm_up  # numba takes a while to import
-
-            warm_up(has_prior=policy.prior_dims > 0)
-        if supply is None:  # a worker only acts
-            return
+        assert supply is not None, "a worker takes `for_worker`"
         self.steps = 0
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "replay"))
         self.replay = ReplayMemory(config, policy, signals, supply, self.generator)
@@ -59,7 +75,9 @@ class SAC(OffPolicyAlgorithm):
         self._kernel = None
         if self.backend.is_compiled:
             from gambol.algorithms.sac.compiled.update import CompiledUpdate
+            from gambol.algorithms.sac.compiled.warm_up import warm_up
 
+            warm_up(has_prior=policy.prior_dims > 0)
             self._kernel = CompiledUpdate(self.learner, self.options.batch_size)
 
     @classmethod
@@ -80,20 +98,8 @@ class SAC(OffPolicyAlgorithm):
                 )
 
     @classmethod
-    def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
-        explore = config.explore
-        if (explore.std, explore.std_map) != ("CONT_DIAG", "exp"):
-            return f"the kernels cover the std head CONT_DIAG with exp, not {explore.std} with {explore.std_map}"
-        if config.algorithm.temporal_gradient_emission:
-            return "the kernels have no temporal gradient emission"
-        return why_not_compiled(policy)
-
-    def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
-        if not self.backend.is_compiled:
-            return PolicyActor(self.policy, noise)
-        from gambol.algorithms.sac.acting import CompiledSACActor
-
-        return CompiledSACActor(self.policy, noise)
+    def for_worker(cls, config: Config, policy: Policy, signals: Sequence[Any], *, envs: int) -> Acting:
+        return SACActing(config, policy)
 
     def describe(self) -> dict[str, str]:
         options = self.options
@@ -161,9 +167,10 @@ class SAC(OffPolicyAlgorithm):
         self.steps = int(state["steps"])
         self.generator.bit_generator.state = state["generator"]
         self.learner.load_state_dict(state["networks"])
+        self.replay.load_state_dict(state["replay"])
 
     def load_files(self, state: Tree, checkpoints: Path) -> None:
-        self.replay.load_state_dict(state["replay"], checkpoints)
+        self.replay.load_files(checkpoints)
 
     def _make_learner(self) -> Learner:
         policy = self.policy

@@ -150,17 +150,22 @@ class ReplayMemory:
             "hindsight": None if self._hindsight is None else self._hindsight.state_dict(),
         }
 
-    def load_state_dict(self, state: Tree, checkpoints: Path) -> None:
+    def load_state_dict(self, state: Tree) -> None:
         if _DEMOS in state["sources"]:
             self._add_source(_DEMOS, envs=1, capacity=int(state["sources"][_DEMOS]["counts"][0]))
         for name, files in self._files.items():
-            files.load_state_dict(state["sources"][name], checkpoints)
-        if _DEMOS in self.sources and not self.sources[_DEMOS].buffer.has_steps():  # their one file was damaged
-            del self.sources[_DEMOS], self._files[_DEMOS]
+            files.load_state_dict(state["sources"][name])
         self._scale.load_state_dict(state["scale"])
         self._bonuses.load_state_dict(state["bonuses"])
         if self._hindsight is not None and state["hindsight"] is not None:
             self._hindsight.load_state_dict(state["hindsight"])
+
+    def load_files(self, checkpoints: Path) -> None:
+        """After `load_state_dict`, fill the buffers from the files that it listed."""
+        for files in self._files.values():
+            files.load(checkpoints)
+        if _DEMOS in self.sources and not self.sources[_DEMOS].buffer.has_steps():  # their one file was damaged
+            del self.sources[_DEMOS], self._files[_DEMOS]
 
     def _add_source(self, name: str, *, envs: int, capacity: int, recency: float = 0.0) -> None:
         buffer = ReplayBuffer(

@@ -60,12 +60,14 @@ class ReplayFiles:
     def state_dict(self) -> Tree:
         return self._buffer.state_dict() | {"files": np.array(self._files, np.int64)}
 
-    def load_state_dict(self, state: Tree, checkpoints: Path) -> None:
-        """Fill the buffer from the files that a checkpoint lists. A damaged one costs its own steps, and no others."""
-        buffer = self._buffer
-        buffer.load_state_dict(state)
-        self._saved_counts = buffer.counts.copy()
+    def load_state_dict(self, state: Tree) -> None:
+        self._buffer.load_state_dict(state)
+        self._saved_counts = self._buffer.counts.copy()
         self._files = state["files"].tolist()
+
+    def load(self, checkpoints: Path) -> None:
+        """Fill the buffer from the files that the state lists. A damaged one costs its own steps, and no others."""
+        buffer = self._buffer
         for counts in self._files:
             path = self._path(checkpoints, counts)
             try:

@@ -23,7 +23,10 @@ def view(tensor: Tensor) -> np.ndarray:
 def adam_step(
     weights: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, steps: int, learning_rate: float
 ) -> None:
-    """Update flat weights and their two moments in place. `steps` includes this one."""
+    """Update flat weights and their two moments in place. `steps` includes this one.
+
+    PPO's kernel rounds in another order and keeps subnormal moments, and stored runs of each must go on as they began.
+    """
     correction = math.sqrt(1 - BETA2**steps)
     step_size = float32(learning_rate * correction / (1 - BETA1**steps))
     epsilon = float32(EPSILON * correction)

@@ -13,13 +13,6 @@ from gambol.explore import StdHead
 from gambol.nets.mlp import Dense
 
 
-def why_std_is_not_compiled(std: StdHead) -> str | None:
-    """The reason why the kernels cannot compute this σ, or None if they can."""
-    if (std.kind, std.std_map) == ("CONT_DIAG", "exp"):
-        return None
-    return f"the std head is {std.kind} with {std.std_map}, not CONT_DIAG with exp"
-
-
 class _Linear:
     """A layer's weights, its input and its result, with the gradients of each if an optimiser trains it."""
 
@@ -184,9 +177,6 @@ class ActorPass:
         prior_variance: float | None,
         optimizer: CompiledAdam | None,
     ) -> None:
-        reason = why_std_is_not_compiled(std)
-        if reason is not None:
-            raise ValueError(f"SAC's actor cannot be compiled: {reason}")
         width = actor.hidden[0].weight.shape[1]
         self.critic_inputs = aligned_zeros(width + std.dims, batch)
         self.features = self.critic_inputs[:width]

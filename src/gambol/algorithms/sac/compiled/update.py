@@ -6,27 +6,18 @@ import numpy as np
 
 from gambol.algorithms.sac.compiled import returns
 from gambol.algorithms.sac.compiled.optimizer import CompiledAdam, move_towards, normalize_rows, view
-from gambol.algorithms.sac.compiled.passes import ActorPass, CriticPass, why_std_is_not_compiled
+from gambol.algorithms.sac.compiled.passes import ActorPass, CriticPass
 from gambol.algorithms.sac.compiled.products import aligned_zeros
 from gambol.algorithms.sac.learner import Batch, Learner
 
 
-def why_not_compiled(learner: Learner) -> str | None:
-    """The reason why only the torch update can train this learner, or None if the compiled one can."""
-    if learner.support.device.type != "cpu":
-        return f"the device is {learner.support.device.type}"
-    if learner.encoder_optimizer is not None:
-        return "the critics train an encoder"
-    return why_std_is_not_compiled(learner.std)
-
-
 class CompiledUpdate:
-    """Updates a learner in place, on batches of one size. It has no state of its own to save."""
+    """Updates a learner in place, on batches of one size. It has no state of its own to save.
+
+    It covers only the learners that `SACActing.why_not_compiled` lets through.
+    """
 
     def __init__(self, learner: Learner, batch_size: int) -> None:
-        reason = why_not_compiled(learner)
-        if reason is not None:
-            raise ValueError(f"SAC's update cannot be compiled: {reason}")
         self._learner = learner
         self._batch_size = batch_size
         self._support = view(learner.support)
