@@ -23,7 +23,8 @@ from gambol.policy.control import State
 from gambol.policy.dropped_state import DroppedStateCheck
 from gambol.policy.files import check_spaces, policy_state, rebuild_policy
 from gambol.policy.network import Policy
-from gambol.runs.checkpoint import AGENT, Checkpoint, Header
+from gambol.policy.user_encoder import check_encoder_is_named
+from gambol.runs.checkpoint import AGENT, IMITATION, Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
 from gambol.spaces.masks import ACTION_MASKS, flat_mask
 
@@ -198,6 +199,11 @@ def load(
 
 def rebuild_agent(source: Path, stored: Checkpoint, device: str, noise: Any = None, *, encoder: Any = None) -> Agent:
     """Make the agent of a checkpoint that was read from `source`. `noise`, a spec or a factory, replaces its own."""
+    if stored.header.kind == IMITATION:
+        from gambol.policy.chunks.agent import rebuild_imitation_agent  # Its agent is a subclass of this one.
+
+        check_encoder_is_named(None, encoder)
+        return rebuild_imitation_agent(source, stored, device, noise)
     if stored.header.kind != AGENT:
         raise InputError(f"{source} is a world model, not an agent. See `gambol world --help`.")
     policy = rebuild_policy(stored, source, encoder=encoder).to(checked_device(device))

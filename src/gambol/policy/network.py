@@ -62,7 +62,7 @@ class Policy(BasePolicy):
         self.signals = signals
         self.prior_dims = self.actions.dims if explore.prior is not None else 0
         self.cameras: list[Field] = []
-        vectors = []
+        vectors: list[Field] = []
         for field in self.observations.fields:
             # A user's encoder gets a grid of codes one-hot, like any other categorical array.
             is_camera = field.image and net.cnn and (encoder is None or field.counts is None)

@@ -53,7 +53,7 @@ def find_encoder(given: Any) -> EncoderFactory:
             f"got a {type(given).__name__}"
         )
     if not isinstance(given, str):
-        return given  # type: ignore[no-any-return]
+        return given
     full_name, arguments = _split(given)
     place, name = imports.split_name(full_name)
     if place is None:
