@@ -1,7 +1,7 @@
-"""`gambol imitate` with its defaults, on the example arm, on human demonstrations of PushT and on a LeRobot data set.
+"""`gambol imitate` with its defaults, on the example arm, Pendulum, human demonstrations of PushT and LeRobot data.
 
-The defaults were chosen on PushT, with seeds from 100 on and other starts than these. The arm, Pendulum and the LeRobot
-data had no part in that. Each result is kept as it comes, so --keep adds further --seeds to those in the file.
+The defaults were chosen on PushT and on the arm, with seeds from 100 on and other starts than these. Pendulum and the
+LeRobot data had no part in that. Each result is kept as it comes, so --keep adds further --seeds to those in the file.
 """
 
 import argparse
@@ -72,17 +72,49 @@ def pusht_pixels(seed: int) -> Figures:
     return figures | play_pusht(agent, "pixels_agent_pos")
 
 
+def demonstrators_return(act: Callable[[np.ndarray], np.ndarray], env: gymnasium.Env) -> float:
+    """The mean return from the starts on which policies are measured."""
+    total = 0.0
+    for episode in range(EPISODES):
+        observation, _ = env.reset(seed=EVALUATION_SEED + episode)
+        is_over = False
+        while not is_over:
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            total += float(reward)
+            is_over = terminated or truncated
+    return total / EPISODES
+
+
 def arm(seed: int) -> Figures:
     """Each seed has demonstrations of its own, and the policy is trained without the env."""
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "demos")
-        shown = gambol.record(
-            PDController(), make_env, episodes=DEMONSTRATIONS, seed=seed, frames=False, out=data, quiet=True
-        )
+        gambol.record(PDController(), make_env, episodes=DEMONSTRATIONS, seed=seed, frames=False, out=data, quiet=True)
         agent, figures = timed_imitation(data, max_action_change=0.1, seed=seed)
-    played = gambol.evaluate(agent, make_env, episodes=EPISODES, seed=EVALUATION_SEED, envs=10)
+    played = gambol.evaluate(agent, make_env, episodes=EPISODES, seed=EVALUATION_SEED, envs=EPISODES)
     outcome = {name: played[name] for name in ("return_mean", "success_rate", "jitter")}
-    return figures | outcome | {"demonstrated_return": shown["return_mean"]}
+    return figures | outcome | {"demonstrators_return": demonstrators_return(PDController(), make_env())}
+
+
+def swing_up(observation: np.ndarray) -> np.ndarray:
+    """Pump energy into a pendulum until it nears the top, and hold it there."""
+    cosine, sine, speed = observation
+    if cosine > 0.9:
+        torque = -10 * np.arctan2(sine, cosine) - 2 * speed
+    else:
+        missing_energy = 15 * (1 - cosine) - speed**2 / 2
+        torque = np.copysign(1, speed) * missing_energy
+    return np.clip([torque], -2, 2).astype(np.float32)
+
+
+def pendulum(seed: int) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "demos")
+        gambol.record(swing_up, "Pendulum-v1", episodes=DEMONSTRATIONS, seed=seed, frames=False, out=data, quiet=True)
+        agent, figures = timed_imitation(data, seed=seed)
+    played = gambol.evaluate(agent, "Pendulum-v1", episodes=EPISODES, seed=EVALUATION_SEED, envs=EPISODES)
+    teacher = demonstrators_return(swing_up, gymnasium.make("Pendulum-v1"))
+    return figures | {"return_mean": played["return_mean"], "demonstrators_return": teacher}
 
 
 def lerobot_state(seed: int) -> Figures:
@@ -98,6 +130,7 @@ def lerobot_camera(seed: int) -> Figures:
 # Each part's measurement, and its number of seeds.
 PARTS: dict[str, tuple[Callable[[int], Figures], int]] = {
     "arm": (arm, 5),
+    "pendulum": (pendulum, 3),
     "pusht-state": (pusht_state, 3),
     "pusht-pixels": (pusht_pixels, 3),
     "lerobot-state": (lerobot_state, 3),

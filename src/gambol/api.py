@@ -75,7 +75,7 @@ def train(
         quiet: Print no progress. Notices still go to the "gambol" logger.
         options: The flags of `gambol train`, such as `steps=100_000` or `noise="pink"`. `noise` may also be
             an object or a factory, `prior` a function k(s, t), `wrappers` may hold functions, and `signals`
-            may hold `Signal`s or their classes.
+            may hold `Signal`s or their classes. `encoder` may be a class or a function.
     """
     settings, custom = _split_options(options)
     from_file = {} if config is None else read_config_file(config)
@@ -209,17 +209,21 @@ def record(
 
 
 @memory_advice("load")
-def load(path: PathLike, *, checkpoint: str | None = None, device: str = "cpu", noise: Any = None) -> Any:
+def load(
+    path: PathLike, *, checkpoint: str | None = None, device: str = "cpu", noise: Any = None, encoder: Any = None
+) -> Any:
     """Load an `Agent` or a `WorldModel`: a saved one, a checkpoint file, or a run folder.
 
     Of a run, `checkpoint` is "latest" or "best"; if unset, an agent's latest and a world model's best. Nothing is
-    unpickled or imported. `noise` replaces the noise that an agent's sampled actions carry.
+    unpickled or imported. `noise` replaces the noise that an agent's sampled actions carry. A policy with its own
+    `encoder` needs that again: the class, the function, or "FILE.py:NAME".
     """
     source, stored = find_checkpoint(path, checkpoint)
     if stored.header.kind in POLICY_KINDS:
-        return rebuild_agent(source, stored, device, noise)
-    if noise is not None:
-        raise InputError(f"noise applies to an agent, and {source} is a world model")
+        return rebuild_agent(source, stored, device, noise, encoder=encoder)
+    for name, value in (("noise", noise), ("encoder", encoder)):
+        if value is not None:
+            raise InputError(f"{name} applies to an agent, and {source} is a world model")
     world = rebuild_model(source, stored)
     world.network.place(parse_group(MachineOptions, {"device": str(device)}))
     return world
@@ -334,7 +338,7 @@ def _split_options(options: dict[str, Any]) -> tuple[Settings, Custom]:
     """Set aside the Python objects, which a config cannot hold. `CUSTOM` takes their place among the settings."""
     options = dict(options)
     objects = {}
-    for name, field in (("noise", "noise"), ("prior", "kernel")):
+    for name, field in (("noise", "noise"), ("prior", "kernel"), ("encoder", "encoder")):
         if not isinstance(options.get(name), str | None):
             objects[field] = options[name]
             options[name] = CUSTOM

@@ -18,6 +18,7 @@ _CONFIG_HELP = "options in TOML, YAML or JSON; flags win over it"
 _DATA_HELP = "an npz or video file, a folder of those or of images, or a LeRobot, Minari, zarr or robomimic data set"
 _POLICY_HELP = "a run's folder or a saved policy"
 _MODEL_HELP = "a run's folder or a saved model"
+_ENCODER_HELP = "the policy's own encoder, if it has one, as FILE.py:NAME"
 _CHECKPOINT_HELP = "latest or best (default: latest)"
 
 
@@ -120,7 +121,7 @@ def _add_agent_commands(commands: Any) -> None:
     evaluate = _add_command(commands, "eval", "RUN", target_help=_POLICY_HELP, summary="Measure a trained agent.")
     evaluate.add_argument("--env", help=_OTHER_ENV_HELP)
     evaluate.add_argument("--checkpoint", default="latest", metavar="X", help=_CHECKPOINT_HELP)
-    evaluate.add_options(options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device")})
+    evaluate.add_options(options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device", "encoder")})
 
 
 def _add_data_commands(commands: Any) -> None:
@@ -133,6 +134,7 @@ def _add_data_commands(commands: Any) -> None:
     )
     record.add_argument("--env", help=_OTHER_ENV_HELP)
     record.add_argument("--checkpoint", metavar="X", help=f"of a run: {_CHECKPOINT_HELP}")
+    record.add_argument("--encoder", metavar="X", help=_ENCODER_HELP)
     record.add_options(options_of(data.RecordOptions) | {"wrappers": OPTIONS["wrappers"]})
 
     inspect = _add_command(
@@ -221,6 +223,7 @@ def _add_result_commands(commands: Any) -> None:
 
     export = _add_command(commands, "export", "RUN --onnx FILE", target_help=_POLICY_HELP, summary="Export a policy.")
     export.add_argument("--onnx", metavar="FILE", help="the graph to write")
+    export.add_argument("--encoder", metavar="X", help=_ENCODER_HELP)
     export.add_argument("--checkpoint", default="latest", metavar="X", help=_CHECKPOINT_HELP)
 
 

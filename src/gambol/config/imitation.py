@@ -1,7 +1,7 @@
 """The options of `gambol imitate`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from gambol.config import data, values
@@ -16,7 +16,8 @@ from gambol.errors import InputError
 
 LONGEST_SIDE = 96  # to which larger frames shrink, unless --size says otherwise
 _MAX_CHUNK = 256
-_PLANS_PER_CHUNK = 4  # unless --replan-every says otherwise
+_PLANS_PER_CHUNK = 4
+_TARGET_INPUT_NOISE = 0.2
 _NEEDS_ENV = ("env_kwargs", "wrappers", "pixels", "episodes")
 
 
@@ -36,7 +37,11 @@ class TrainingOptions:
     held_out: float = option(0.05, real(0, 0.9), "share of the episodes to validate on; at least one, unless it is 0")
     batch_size: int | None = option(None, automatic(whole(2, 2**16)), "steps in a batch; 512, or 128 with cameras")
     learning_rate: float = option(0.02, real(0, 1, above=True), "Muon's largest step size")
-    input_noise: float = option(0.2, real(0, 10), "largest noise on the state in learning, in standard deviations")
+    input_noise: float | None = option(
+        None,
+        automatic(real(0, 10)),
+        f"largest noise on the state, in standard deviations; {_TARGET_INPUT_NOISE} for position targets, or else 0",
+    )
     checkpoint_every: int | None = option(
         None, automatic(whole(1, MAX_STEPS)), "updates between checkpoints; each minute if unset"
     )
@@ -50,10 +55,12 @@ class ChunkOptions:
 
     chunk: int = option(16, whole(1, _MAX_CHUNK), "actions that are predicted at once")
     replan_every: int | None = option(
-        None, automatic(whole(1, _MAX_CHUNK)), "steps after which a new chunk is predicted; a quarter of one if unset"
+        None, automatic(whole(1, _MAX_CHUNK)), "steps between chunks; a quarter of one for position targets, or else 1"
     )
     blend: int | None = option(
-        None, automatic(whole(0, _MAX_CHUNK)), "steps over which a chunk fades into the next; half of --replan-every"
+        None,
+        automatic(whole(0, _MAX_CHUNK)),
+        "steps over which a chunk fades into the next; half of --replan-every, and at least 1, if unset",
     )
     flow_steps: int = option(6, whole(1, 64), "steps from noise to a chunk; 1 gives the mean of the demonstrations")
     width: int = option(128, whole(8, 4096), "of the network's layers")
@@ -62,13 +69,25 @@ class ChunkOptions:
     )
 
     @property
+    def quarter(self) -> int:
+        """A quarter of a chunk, in steps."""
+        return max(1, self.chunk // _PLANS_PER_CHUNK)
+
+    @property
     def period(self) -> int:
         """The steps from one chunk to the next."""
-        return self.replan_every or max(1, self.chunk // _PLANS_PER_CHUNK)
+        return self.replan_every or 1
 
     @property
     def blend_steps(self) -> int:
-        return min(self.period // 2, self.chunk - self.period) if self.blend is None else self.blend
+        return min(max(1, self.period // 2), self.chunk - self.period) if self.blend is None else self.blend
+
+    def __post_init__(self) -> None:
+        overlap = self.chunk - self.period
+        if overlap < 0:
+            raise InputError(f"--replan-every is {self.period}, but a chunk has only {self.chunk} actions")
+        if self.blend_steps > overlap:
+            raise InputError(f"--blend is {self.blend}, but two chunks overlap by only {overlap}")
 
 
 @dataclass(frozen=True)
@@ -132,14 +151,7 @@ class ImitationConfig:
 
         if given.keys() >= BUDGET_OPTIONS:
             raise InputError("give --minutes or --steps, and not both")
-        policy = group(ChunkOptions)
-        if policy.period > policy.chunk:
-            raise InputError(f"--replan-every is {policy.period}, but a chunk has only {policy.chunk} actions")
-        if policy.blend_steps > policy.chunk - policy.period:
-            raise InputError(
-                f"--blend is {policy.blend}, but two chunks overlap by only {policy.chunk - policy.period}"
-            )
-        return cls(group(TrainingOptions), policy, group(ColumnOptions), group(PlayOptions), env)
+        return cls(group(TrainingOptions), group(ChunkOptions), group(ColumnOptions), group(PlayOptions), env)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
@@ -150,6 +162,21 @@ class ImitationConfig:
             given = {name: value for name, value in given.items() if name not in BUDGET_OPTIONS}
         env = stored.get("env")
         return cls.from_flat(given | dict(changes), parse_value(values.text, env, "env") if env else "")
+
+    def settled(self, *, has_position_targets: bool) -> Self:
+        """Choose the options that depend on the kind of action.
+
+        A servo holds a robot to position targets, so those can run for a while without feedback, and a disturbed state
+        with an unchanged target shows how to recover. With speeds or forces the policy is itself the feedback loop. It
+        must then look at every step, and noise would teach it to ignore small errors.
+        """
+        policy = self.policy
+        training = self.training
+        if policy.replan_every is None:
+            policy = replace(policy, replan_every=policy.quarter if has_position_targets else 1)
+        if training.input_noise is None:
+            training = replace(training, input_noise=_TARGET_INPUT_NOISE if has_position_targets else 0.0)
+        return replace(self, policy=replace(policy, blend=policy.blend_steps), training=training)
 
     def flat(self) -> dict[str, Any]:
         """Every option by its flag's name."""

@@ -17,6 +17,8 @@ _TURN = 2 * math.pi
 _TURN_TOLERANCE = 1e-3
 _LARGEST_ANGLE_STEP = math.pi / 2
 _LARGEST_TARGET_DISTANCE = 0.5  # in standard deviations of the action
+_LEAST_SPEED_COSINE = 0.9
+_TINY = 1e-30
 _MOST_CHOICES = 64  # Whole numbers of a wider range are taken for a quantity.
 _STEPS_FOR_MOMENTS = 20_000
 _VALUES_FOR_MOMENTS = 2**24
@@ -32,14 +34,23 @@ def find_angles(states: np.ndarray, previous_states: np.ndarray) -> list[int]:
     return list(np.flatnonzero(is_within_turn & wraps.any(axis=0) & is_smooth.all(axis=0)).tolist())
 
 
-def find_anchors(actions: np.ndarray, states: np.ndarray, angles: list[int]) -> list[int | None]:
-    """For each value of the actions, find the value of the state that it stays close to, if there is one."""
+def find_anchors(actions: np.ndarray, states: np.ndarray, changes: np.ndarray, angles: list[int]) -> list[int | None]:
+    """For each value of the actions, find the position in the state that it stays close to, if there is one.
+
+    `changes` are those of the states in the step before. A commanded speed also stays close to a measured one, which
+    gives itself away by following the changes of another value.
+    """
+    directions = changes / np.linalg.norm(changes, axis=0).clip(min=_TINY)
     anchors: list[int | None] = []
     for values in actions.T:
         distances = np.sqrt(np.square(states - values[:, None], dtype=np.float64).mean(axis=0))
         distances[angles] = np.inf
-        is_target = distances.min(initial=np.inf) < _LARGEST_TARGET_DISTANCE * values.std(dtype=np.float64)
-        anchors.append(int(distances.argmin()) if is_target else None)
+        anchor = None
+        if distances.min(initial=np.inf) < _LARGEST_TARGET_DISTANCE * values.std(dtype=np.float64):
+            nearest = states[:, distances.argmin()]
+            is_speed = np.abs(nearest @ directions).max() > _LEAST_SPEED_COSINE * np.linalg.norm(nearest)
+            anchor = None if is_speed else int(distances.argmin())
+        anchors.append(anchor)
     return anchors
 
 
@@ -49,6 +60,7 @@ def survey(inputs: Inputs, steps: Steps) -> ChunkLayout:
     low, high, is_choice = _action_ranges(inputs, steps.actions)
     angles = find_angles(steps.states, steps.states[steps.previous(np.arange(len(steps)))])
     some = steps.spread(_STEPS_FOR_MOMENTS)
+    changes = steps.states[some] - steps.states[steps.previous(some)]
     return ChunkLayout(
         states=inputs.states,
         cameras=data.cameras,
@@ -58,7 +70,7 @@ def survey(inputs: Inputs, steps: Steps) -> ChunkLayout:
         low=low.tolist(),
         high=high.tolist(),
         is_choice=is_choice.tolist(),
-        anchors=find_anchors(steps.actions[some][:, ~is_choice], steps.states[some], angles),
+        anchors=find_anchors(steps.actions[some][:, ~is_choice], steps.states[some], changes, angles),
     )
 
 

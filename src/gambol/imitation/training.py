@@ -22,7 +22,7 @@ from gambol.storage import Tree, digest, expecting_contents
 _BATCH_SIZE = 512
 _CAMERA_BATCH_SIZE = 128
 _PASSES = 50  # over the data, unless a budget is given
-_CAMERA_PASSES = 15
+_CAMERA_PASSES = 10
 _FEWEST_UPDATES = 600
 _MOST_UPDATES = 20_000
 _WARM_UP_UPDATES = 30
@@ -59,7 +59,7 @@ class ImitationJob(Job):
         self._share_before = 0.0
         generator = torch.Generator().manual_seed(derive_seed(options.seed, "decoders"))
         examples = train.take(train.spread(_EXAMPLE_FRAMES), chunk=1).frames
-        self._learner = Learner(policy.network, examples, generator, input_noise=options.input_noise)
+        self._learner = Learner(policy.network, examples, generator, input_noise=options.input_noise or 0.0)
 
     @property
     def share_done(self) -> float:

@@ -24,6 +24,7 @@ from gambol.imitation.validation import ERROR_FIGURES, action_errors
 from gambol.jobs.evaluate import Evaluator
 from gambol.nets.tensors import checked_device, torch_threads
 from gambol.policy.chunks.agent import ImitationAgent, rebuild_imitation_agent
+from gambol.policy.chunks.layout import ChunkLayout
 from gambol.policy.chunks.policy import ChunkPolicy
 from gambol.policy.chunks.routes import Routes, check_actions
 from gambol.policy.files import weights_sha256
@@ -104,7 +105,9 @@ def _start(data: Path, config: ImitationConfig, launch: Launch, *, resumed: Resu
     observation_space, routes = observed_space(inputs, config.play.env_keys, has_env=env is not None)
     with torch_threads(config.training.threads):
         train, held_out = read_steps(inputs, config.training.held_out, quiet=launch.quiet)
-        policy = _new_policy(inputs, train, config, observation_space, routes).to(device)
+        layout = survey(inputs, train)
+        config = config.settled(has_position_targets=layout.has_position_targets)
+        policy = _new_policy(inputs, layout, train, config, observation_space, routes).to(device)
         job = ImitationJob(policy, train, held_out, config.training, _header(data, config))
         return _learn(job, config, launch, resumed=resumed)
 
@@ -118,8 +121,9 @@ def _look_at_env(config: ImitationConfig, launch: Launch) -> EnvSpaces | None:
         return EnvSpaces(supply.observation_space, supply.action_space, supply.name)
 
 
-def _new_policy(inputs: Inputs, train: Steps, config: ImitationConfig, observed: Space, routes: Routes) -> ChunkPolicy:
-    layout = survey(inputs, train)
+def _new_policy(
+    inputs: Inputs, layout: ChunkLayout, train: Steps, config: ImitationConfig, observed: Space, routes: Routes
+) -> ChunkPolicy:
     if inputs.env is None:
         action_space = demonstrated_action_space(layout)
     else:

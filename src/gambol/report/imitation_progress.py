@@ -37,7 +37,8 @@ def describe_policy(job: ImitationJob, config: ImitationConfig) -> dict[str, str
     seen += [f"{state.name} ({state.width})" for state in layout.states]
     if layout.angles:
         seen.append(f"as angles: {_listed([value_names[place] for place in layout.angles])}")
-    acts = [f"{len(layout.low)} values, in chunks of {config.policy.chunk}, anew every {config.policy.period} steps"]
+    when = "at every step" if config.policy.period == 1 else f"every {config.policy.period} steps"
+    acts = [f"{len(layout.low)} values, in chunks of {config.policy.chunk}, anew {when}"]
     if anchors := [value_names[anchor] for anchor in layout.anchors if anchor is not None]:
         acts.append(f"as targets for {_listed(anchors)}")
     if layout.choices:

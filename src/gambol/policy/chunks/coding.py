@@ -67,7 +67,6 @@ class ActionCoder(nn.Module):
     def __init__(self, layout: ChunkLayout, chunk: int) -> None:
         super().__init__()
         self._layout = layout
-        self.has_anchors = any(anchor is not None for anchor in layout.anchors)
         flags = layout.code_width - len(layout.continuous)
         anchors = layout.anchors + [None] * flags
         constants = {
@@ -102,7 +101,7 @@ class ActionCoder(nn.Module):
 
     def origins(self, states: Tensor) -> Tensor:
         """Return what each value is measured from, (batch, 1, code_width)."""
-        if not self.has_anchors:
+        if not self._layout.has_position_targets:
             return self.mean.new_zeros(states.shape[0], 1, self._layout.code_width)
         return torch.where(self.is_anchored, states[:, self.anchors], 0.0)[:, None]
 

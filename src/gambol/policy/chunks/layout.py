@@ -61,6 +61,11 @@ class ChunkLayout:
         return [place for place, is_choice in enumerate(self.is_choice) if not is_choice]
 
     @property
+    def has_position_targets(self) -> bool:
+        """One target is enough to tell, since a gripper or a joint that hardly moves is not recognised as one."""
+        return any(anchor is not None for anchor in self.anchors)
+
+    @property
     def choices(self) -> dict[int, range]:
         """The place of each of an action's choices, with the values that it can take."""
         places = [place for place, is_choice in enumerate(self.is_choice) if is_choice]

@@ -1,5 +1,6 @@
 """Playing chunks one action at a time, in the spaces of an env."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -33,7 +34,7 @@ class ChunkPolicy(BasePolicy):
 
     centre: Tensor
     scale: Tensor
-    old_shares: Tensor  # (chunk, 1): how much of the old plan remains in each step of a new one
+    old_shares: Tensor  # (chunk, code_width): how much of the old plan remains in a new one. Choices are not blended.
 
     def __init__(self, network: ChunkNetwork, observation_space: Space, action_space: Space, routes: Routes) -> None:
         options = network.options
@@ -46,7 +47,10 @@ class ChunkPolicy(BasePolicy):
         self.readers = nn.ModuleList(self._readers)
         self._first_choices = [int(low) for part in self.actions.parts if part.is_choice for low in part.low]
         old_shares = (1 - torch.arange(1, options.chunk + 1) / (options.blend_steps + 1)).clamp(min=0)
-        self.register_buffer("old_shares", old_shares[:, None], persistent=False)
+        is_continuous = torch.arange(layout.code_width) < len(layout.continuous)
+        self.register_buffer("old_shares", old_shares[:, None] * is_continuous, persistent=False)
+        # Chunks that follow each other closely share a noise, so that they agree on a way.
+        self._steps_per_noise = options.period * math.ceil(options.quarter / options.period)
         self.register_buffer("centre", torch.tensor(self.actions.centre).float(), persistent=False)
         self.register_buffer("scale", torch.tensor(self.actions.scale).float(), persistent=False)
         self.to(network.noises.device)
@@ -83,7 +87,11 @@ class ChunkPolicy(BasePolicy):
         plan = state[_PLAN]
         if torch.compiler.is_exporting() or is_due.any():  # A graph has no branch, so it predicts at every step.
             motion = torch.where(is_first, 0.0, features - state[_FEATURES])
-            start = self.network.noises[(clock[:, 0] // period) % NOISES] if noise is None else noise(features)
+            start = (
+                self.network.noises[(clock[:, 0] // self._steps_per_noise) % NOISES]
+                if noise is None
+                else noise(features)
+            )
             new_plan = self._plan(states, features, motion, start, steps=self.network.options.flow_steps)
             old_shares = torch.where(is_first[:, None], 0.0, self.old_shares)
             plan = torch.where(is_due[:, None], new_plan + old_shares * (plan - new_plan), plan)
@@ -91,9 +99,9 @@ class ChunkPolicy(BasePolicy):
         next_state = state | {
             _PLAN: torch.cat([plan[:, 1:], plan[:, -1:]], dim=1),
             _FEATURES: features,
-            _CLOCK: (clock % (period * NOISES) + 1).float(),
+            _CLOCK: (clock % (self._steps_per_noise * NOISES) + 1).float(),
         }
-        if self.control.has_limit and self.network.actions.has_anchors:
+        if self.control.has_limit and self.network.layout.has_position_targets:
             next_state[LAST_ACTIONS] = self._starting_at_anchors(state[LAST_ACTIONS], states, is_first)
         rows = self._rows(plan[:, 0], observations.get(ACTION_MASKS))
         return Step(rows, next_state, prior_mean=rows[:, :0])
