@@ -46,6 +46,7 @@ def test_a_crashed_run_resumes_bit_for_bit(env, options):
 
 def test_the_steps_survive_kill_9():
     options = TINY | SAC | {"envs": 1, "steps": 160, "checkpoint_every": 32}
+    options["replay_cap"] = 100
     env = f"{TOYS}:Walk"
     killed = command("train", env, "--out", "run", "--env-kwargs", "fault=SIGKILL", "at=110", *flags(**options))
     assert killed.returncode == -signal.SIGKILL

@@ -92,6 +92,9 @@ class LendableEnvs(EnvBatch, Protocol):
     def go_on(self, seeds: Sequence[int]) -> Observations:
         """End the hold, and start the episodes that would have come without it. Envs that cannot start from `seeds`."""
 
+    def action_masks(self) -> np.ndarray | None:
+        """The present masks (count, choices), or None if the envs have none."""
+
 
 def join_steps(parts: Sequence[EnvStep]) -> EnvStep:
     """The steps of several batches as that of one."""
