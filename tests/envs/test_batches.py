@@ -94,9 +94,10 @@ def test_a_ready_env_is_used_as_it_is_and_left_open():
     env.close = lambda: closed.append(True)
     agent = gambol.train(env, quiet=True, **TINY)
     assert (agent.options["envs"], gambol.evaluate(agent, env, episodes=3)["episodes"], closed) == (1, 3, [])
-    for options, message in [({"envs": 2}, "gives 1"), ({"envs": 1, "eval_every": 9}, "second env")]:
-        with pytest.raises(InputError, match=message):
-            train(env, **options)
+    with pytest.raises(InputError, match="gives 1"):
+        train(env, envs=2)
+    with pytest.raises(InputError, match="second env"):
+        train(SyncVectorEnv([Walk] * 2), eval_every=9)
     with pytest.raises(InputError, match="same env twice"):
         train(lambda: env)
 

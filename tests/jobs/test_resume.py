@@ -219,7 +219,7 @@ def test_envs_that_do_not_use_np_random_resume_exactly(kind, length, notices):
 
 
 def test_a_ready_env_gets_the_runs_wrappers_again():
-    options = {"wrappers": ["TimeLimit:max_episode_steps=7"], "envs": 1, "eval_every": 0}
+    options = {"wrappers": ["TimeLimit:max_episode_steps=7"], "envs": 1, "eval_every": 0, "replay_cap": 99}
     crash(Counter(99), **options)
     resumed = resume(Counter(99))
     assert resumed.results["weights_sha256"] == train(Counter(99), **LONG | options).results["weights_sha256"]

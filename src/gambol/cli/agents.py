@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gambol.cli import world
+from gambol.cli import imitate, world
 from gambol.cli.outcome import Outcome, given_flags, importing, table
 from gambol.config import values
 from gambol.config.evaluation import EvalOptions
@@ -16,6 +16,7 @@ from gambol.config.sweeps import LONE_RUN, resolve_jobs, resolve_launch
 from gambol.errors import GambolError, InputError
 from gambol.report.figures import describe_results
 from gambol.report.sweeps import describe_sweep
+from gambol.runs.checkpoint import IMITATION
 
 if TYPE_CHECKING:
     from gambol.jobs.sweep import SweepResults
@@ -53,6 +54,8 @@ def resume(arguments: Namespace) -> Outcome:
     folder = _folder(arguments.target)
     if folder.holds_world():
         return world.resume(arguments, folder)
+    if folder.kind() == IMITATION:
+        return imitate.resume(arguments, folder)
     _refuse_flags_of_worlds(arguments)
     settings = _settings(arguments)
     is_sweep = folder.sweep.is_file()
@@ -74,7 +77,7 @@ def _refuse_flags_of_worlds(arguments: Namespace) -> None:
     if arguments.data:
         flags.append("--data")
     if flags:
-        raise InputError(f"{flags[0]} applies only to a world model's run")
+        raise InputError(f"{flags[0]} applies only to an imitation or a world model's run")
 
 
 def _flags_for_each_run(arguments: Namespace) -> list[str]:
@@ -90,12 +93,13 @@ def evaluate(arguments: Namespace) -> Outcome:
     given = given_values(given_flags(arguments))
     wrappers = given.pop("wrappers", None)
     device = given.pop("device", "cpu")
+    encoder = given.pop("encoder", None)
     options = EvalOptions.parse(given)
     with importing():
         from gambol.jobs.evaluate import Evaluator
         from gambol.policy.agent import load
 
-    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device)
+    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device, encoder=encoder)
     evaluator = Evaluator(agent, arguments.env, options, wrappers)
     results = evaluator.measure()
     lines = describe_results(results)

@@ -2,17 +2,20 @@
 
 import os
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, cast
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from gambol.config.options import EnvOptions
 from gambol.config.resolve import parse_value
 from gambol.config.values import whole
-from gambol.envs.batch import EnvBatch
+from gambol.envs.batch import LendableEnvs
 from gambol.envs.goals import find_goals
 from gambol.envs.local import LocalEnvs
+from gambol.envs.pace import Pace, paced
 from gambol.envs.processes import ProcessEnvs
 from gambol.envs.rendering import check_it_draws
 from gambol.envs.source import AnyEnv, EnvSource
@@ -27,6 +30,8 @@ _SHARED_ROUND_SECONDS = 400e-6
 _SHARED_RUN_SECONDS = 3.0
 _TIMED_STEPS = 21
 _SIMULATORS = ("gymnasium.envs.", "gymnasium_robotics.", "minigrid.", "ale_py.")
+# Where the classes of well-known simulators lie, and those of wrappers that reach nothing outside the process.
+_KNOWN_CODE = (*_SIMULATORS, "gym_pusht.", "shimmy.dm_control", "gymnasium.wrappers.", "gambol.")
 
 
 def usable_cores() -> int:
@@ -46,11 +51,18 @@ class EnvSupply:
         self.source = source
         self.name = source.name
         self._native = native
+        self._first_count = envs
         env = self._make(envs)
         self._spare: AnyEnv | None = env
-        self.vector_size = env.num_envs if isinstance(env, VectorEnv) else None
-        if native and self.vector_size is None:
+        try:
+            self._describe(env)
+        except BaseException:
             self.close()
+            raise
+
+    def _describe(self, env: AnyEnv) -> None:
+        self.vector_size = env.num_envs if isinstance(env, VectorEnv) else None
+        if self._native and self.vector_size is None:
             raise InputError(f"--vector native needs a vector env, and {self.name} is a single one")
         if isinstance(env, VectorEnv):
             self.observation_space = env.single_observation_space
@@ -58,11 +70,12 @@ class EnvSupply:
         else:
             self.observation_space = env.observation_space
             self.action_space = env.action_space
-            if source.view.pixels:
+            if self.source.view.pixels:
                 check_it_draws(env, self.name)
         self.frame_stack = env.count if isinstance(env, StackFrames) else 1
         self.goals = find_goals(env, self.name) if self.frame_stack == 1 else None
-        spec = getattr(env, "spec", None) or source.spec
+        self.is_known_simulator = _is_known_simulator(env)
+        spec = getattr(env, "spec", None) or self.source.spec
         self.task_name: str = getattr(spec, "id", self.name)
         self.time_limit: int | None = _time_limit(env) or getattr(spec, "max_episode_steps", None)
 
@@ -70,6 +83,10 @@ class EnvSupply:
     def fixed_count(self) -> int | None:
         """How many envs there are, if that is already decided."""
         return self.vector_size or (1 if self.source.is_instance else None)
+
+    def was_made_as(self, source: EnvSource, *, envs: int, native: bool) -> bool:
+        """Whether a new supply with these arguments would be the same as this one."""
+        return (source, envs, native) == (self.source, self._first_count, self._native)
 
     def check(self, options: EnvOptions) -> None:
         """Refuse options that an env which is already made, or already a vector env, cannot follow."""
@@ -81,43 +98,61 @@ class EnvSupply:
         if (is_ready and options.vector == "subprocess") or (self.vector_size and options.vector == "sync"):
             raise InputError(f"--vector {options.vector} cannot apply to {self.name}, which is made ready to step")
 
-    def for_training(self, options: EnvOptions, steps: int) -> EnvBatch:
+    def for_training(self, options: EnvOptions, steps: int, *, info_keys: Sequence[str] = ()) -> LendableEnvs:
         """The batch for a run of `steps`, in this process or shared out among several."""
         self.check(options)
         count = options.envs
-        cap = options.replay_cap
+        settings: dict[str, Any] = {"replay_cap": options.replay_cap, "info_keys": info_keys}
         if options.vector == "subprocess":
             self.close()
             processes = min(count, options.env_processes or usable_cores())
-            return ProcessEnvs(self.source, count, processes=processes, replay_cap=cap, steps_a_share=False)
+            return ProcessEnvs(self.source, count, processes=processes, steps_a_share=False, **settings)
         if options.vector == "auto" and self._second_core_pays(count, steps):
             self.close()
-            return ProcessEnvs(self.source, count, processes=2, replay_cap=cap, steps_a_share=True)
-        return self._batch(count, replay_cap=cap)
+            return ProcessEnvs(self.source, count, processes=2, steps_a_share=True, **settings)
+        return self._batch(count, **settings)
 
-    def for_evaluation(self, episodes: int) -> EnvBatch:
-        """A batch in which each env plays one episode after each reset."""
-        return self._batch(self.fixed_count or min(episodes, MAX_EVALUATION_ENVS), one_episode=True)
+    def for_evaluation(self, envs: int, *, pace: Pace | None = None, info_keys: Sequence[str] = ()) -> LendableEnvs:
+        """A batch of `envs`, unless their number is fixed, in which each plays one episode after each reset."""
+        return self._batch(self.fixed_count or envs, pace=pace, info_keys=info_keys, one_episode=True)
+
+    def peek(self) -> AnyEnv:
+        """The env that will be the first of the next batch."""
+        self._spare = self._take()
+        return self._spare
+
+    def close(self) -> None:
+        if self._spare is not None and not self.source.is_instance:
+            self._take().close()
 
     def _take(self, envs: int = 1) -> AnyEnv:
         env = self._spare
         self._spare = None
         return env if env is not None else self._make(envs)
 
-    def close(self) -> None:
-        if self._spare is not None and not self.source.is_instance:
-            self._take().close()
-
     def _make(self, envs: int) -> AnyEnv:
         return self.source.make_native(envs) if self._native else self.source.make(envs)
 
-    def _batch(self, count: int, **settings: Any) -> EnvBatch:
-        first = self._take(count)
+    def _batch(
+        self, count: int, *, info_keys: Sequence[str], pace: Pace | None = None, **settings: Any
+    ) -> LendableEnvs:
+        """If the batch cannot be completed, the envs that were made for it are closed."""
         owns = not self.source.is_instance
-        if isinstance(first, VectorEnv):
-            return VectorEnvs(first, self.name, owns=owns)
-        others = [cast(gymnasium.Env, self.source.make()) for _ in range(count - 1)]
-        return LocalEnvs([first, *others], self.name, owns=owns, **settings)
+        batch: LendableEnvs
+        with ExitStack() as unfinished:
+            first = self._take(count)
+            if owns:
+                unfinished.callback(first.close)
+            envs = [paced(first, pace, self.name)]
+            if isinstance(first, VectorEnv):
+                batch = VectorEnvs(first, self.name, owns=owns, info_keys=info_keys)
+            else:
+                while len(envs) < count:
+                    envs.append(self.source.make())
+                    unfinished.callback(envs[-1].close)
+                batch = LocalEnvs(envs, self.name, owns=owns, info_keys=info_keys, **settings)
+            unfinished.pop_all()
+        return batch
 
     def _second_core_pays(self, count: int, steps: int) -> bool:
         """Time a few steps. Only well-known simulators are tried: another env may share state, or be a robot."""
@@ -127,13 +162,21 @@ class EnvSupply:
         )
         if not is_simulator or self.source.wrappers or self.vector_size or count < 2 or usable_cores() < 2:
             return False
-        env = cast(gymnasium.Env, self._take())
-        self._spare = env
+        env = cast(gymnasium.Env, self.peek())
         try:
             typical = _typical_step_seconds(env)
         except Exception:  # training meets the same fault at once, and reports it
             return False
         return typical * count >= _SHARED_ROUND_SECONDS and typical * steps >= _SHARED_RUN_SECONDS
+
+
+def _is_known_simulator(env: Any) -> bool:
+    """Whether the env and all of its wrappers are code that surely drives no hardware."""
+    while type(env).__module__.startswith(_KNOWN_CODE):
+        if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
+            return True
+        env = env.env
+    return False
 
 
 def _time_limit(env: Any) -> int | None:

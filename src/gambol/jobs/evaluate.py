@@ -1,7 +1,7 @@
 """`eval`: measure a trained policy, and film it."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,59 +15,103 @@ from gambol.actors.policy import PolicyActor
 from gambol.config.evaluation import EvalOptions
 from gambol.envs.batch import EnvBatch, EnvStep
 from gambol.envs.local import LocalEnvs
+from gambol.envs.pace import Pace
 from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.stored import stored_source
 from gambol.envs.supply import MAX_EVALUATION_ENVS, EnvSupply
+from gambol.errors import GambolError, InputError
 from gambol.frames import VideoWriter
 from gambol.nets.tensors import torch_threads
 from gambol.policy.agent import Agent
-from gambol.policy.files import check_spaces
 from gambol.spaces.observations import Observations
+from gambol.training.one_env import has_one_env
 
 
 class Evaluator:
-    """Measures and films a trained agent. A video that cannot be made is refused before any episode runs."""
+    """Measures and films a trained agent. A video that cannot be made is refused before any episode runs.
+
+    With one env, that env is opened once, and its episodes are filmed as they are measured.
+    """
 
     def __init__(self, agent: Agent, env: Any, options: EvalOptions, wrappers: Sequence[Wrapper] | None) -> None:
-        self._agent = agent
         self._options = options
-        self._source = stored_source(agent.env_name, agent.config.env, env, options.env_kwargs, wrappers)
+        source = stored_source(agent.env_name, agent.config.env, env, options.env_kwargs, wrappers)
         if options.distractors is not None:
-            self._source = _with_distractors(self._source, agent, options)
+            source = _with_distractors(source, agent, options)
+        self._source = source
         self._video = None if options.video is None else VideoWriter(Path(options.video))
-        supply = EnvSupply(self._source, envs=min(options.episodes, MAX_EVALUATION_ENVS))
-        try:
-            check_spaces(agent.policy, supply.observation_space, supply.action_space, supply.name)
-            self._filmed_env = None if self._video is None else self._make_filmed_env()
-        except BaseException:
-            supply.close()
-            raise
+        self._video_failure: GambolError | None = None
+        self._filmed_env: Any = None  # a further env, for a video after the measuring
+        self._pace = _choose_pace(agent, options)
+        wanted = options.envs or (1 if has_one_env(agent.config) or self._pace is not None else None)
+        self._count = min(options.episodes, wanted or MAX_EVALUATION_ENVS)
+        self._films_at_once = self._video is not None and (wanted == 1 or source.is_instance)
+        with ExitStack() as unfinished:
+            supply = EnvSupply(source.rendering() if self._films_at_once else source, envs=self._count)
+            unfinished.callback(supply.close)
+            if options.envs is not None and supply.fixed_count not in (None, options.envs, self._count):
+                raise InputError(f"envs is {options.envs}, but {supply.name} gives {supply.fixed_count}")
+            self._agent = agent.for_spaces(supply.observation_space, supply.action_space, supply.name)
+            if self._films_at_once:
+                self._check_for_filming(supply.peek())
+            elif self._video is not None:
+                self._filmed_env = source.rendering().make()
+                unfinished.callback(self._filmed_env.close)
+                self._check_for_filming(self._filmed_env)
+            unfinished.pop_all()
         self._supply = supply
         self._step_limit = options.eval_step_limit or default_step_limit(supply.time_limit)
 
     def measure(self) -> dict[str, Any]:
         """Play the episodes, and return what `gambol eval --json` prints."""
-        with closing(self._supply.for_evaluation(self._options.episodes)) as envs:
-            result = self._evaluate(envs, episodes=self._options.episodes)
+        first_env = self._supply.peek()
+        with ExitStack() as unfinished:
+            if self._filmed_env is not None:
+                unfinished.callback(self._filmed_env.close)
+            with closing(self._supply.for_evaluation(self._count, pace=self._pace)) as envs:
+                if self._films_at_once:
+                    result = self._evaluate_on_film(envs, first_env, episodes=self._options.episodes)
+                else:
+                    result = self._evaluate(envs, episodes=self._options.episodes)
+            unfinished.pop_all()
         result.warn_if_cut_short()
-        return result.summary() | {"returns": result.returns}
+        timing = {} if self._pace is None else self._pace.figures()
+        return result.summary() | timing | {"returns": result.returns}
 
     def film(self) -> None:
-        """Play from the first seeds again, drawing each step. Sampled actions get new noise, and so may differ."""
-        env = self._filmed_env
-        if env is None or self._video is None:
-            return
-        envs = LocalEnvs([env], self._source.name, one_episode=True, owns=not self._source.is_instance)
-        episodes = min(self._options.video_episodes, self._options.episodes)
-        with closing(envs), self._video.recording(frames_per_second(env)):
-            self._evaluate(envs, episodes=episodes, observers=[_Camera(env, self._source.name, self._video)])
+        """Finish the video, or raise what has spoilt it.
 
-    def _make_filmed_env(self) -> Any:
-        env = self._source.rendering().make()
+        With several envs, a further one plays from the first seeds again. Sampled actions get new noise, and so may
+        differ.
+        """
+        if self._filmed_env is not None:
+            episodes = min(self._options.video_episodes, self._options.episodes)
+            with closing(LocalEnvs([self._filmed_env], self._source.name, one_episode=True)) as envs:
+                self._evaluate_on_film(envs, self._filmed_env, episodes=episodes)
+        if self._video_failure is not None:
+            raise self._video_failure
+
+    def _check_for_filming(self, env: Any) -> None:
         prepare_rendering(env, self._source.name, "a video")
         check_it_draws(env, self._source.name)
-        return env
+
+    def _evaluate_on_film(self, envs: EnvBatch, env: Any, *, episodes: int) -> EvaluationResult:
+        """Evaluate in a batch that holds only `env`. A failure of the video is kept, so that it costs no figures."""
+        assert self._video is not None
+        camera = _Camera(env, self._source.name, self._video, episodes=self._options.video_episodes)
+        result = None
+        try:
+            with self._video.recording(frames_per_second(env)):
+                result = self._evaluate(envs, episodes=episodes, observers=[camera])
+                if camera.failure is not None:
+                    raise camera.failure
+        except GambolError as error:
+            if result is None:
+                raise
+            self._video_failure = error
+        assert result is not None
+        return result
 
     def _evaluate(self, envs: EnvBatch, *, episodes: int, observers: Sequence[Observer] = ()) -> EvaluationResult:
         agent = self._agent
@@ -86,18 +130,38 @@ class Evaluator:
 
 
 class _Camera(Observer):
-    """Adds a frame to a video after each reset and each step."""
+    """Adds a frame to a video after each reset and each step of the first `episodes`, or until it has a `failure`."""
 
-    def __init__(self, env: Any, name: str, video: VideoWriter) -> None:
+    def __init__(self, env: Any, name: str, video: VideoWriter, *, episodes: int) -> None:
+        self.failure: Exception | None = None
         self._env = env
         self._name = name
         self._video = video
+        self._episodes = episodes
+        self._episodes_begun = 0
 
     def on_reset(self, observations: Observations) -> None:
-        self._video.add(render_frame(self._env, self._name))
+        self._episodes_begun += 1
+        self._add_frame()
 
     def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
-        self._video.add(render_frame(self._env, self._name))
+        self._add_frame()
+
+    def _add_frame(self) -> None:
+        if self.failure is None and self._episodes_begun <= self._episodes:
+            try:
+                self._video.add(render_frame(self._env, self._name))
+            except Exception as error:
+                self.failure = error
+
+
+def _choose_pace(agent: Agent, options: EvalOptions) -> Pace | None:
+    """The clock to play by. Several envs are a simulator's, so they do not take over the run's own."""
+    has_several = options.envs is not None and options.envs > 1
+    if options.real_time and has_several:
+        raise InputError("--real-time steps one env, so it needs --envs 1")
+    rate = agent.config.env.real_time if options.real_time is None and not has_several else options.real_time
+    return Pace(rate) if rate else None
 
 
 def _with_distractors(source: EnvSource, agent: Agent, options: EvalOptions) -> EnvSource:

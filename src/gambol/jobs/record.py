@@ -15,6 +15,7 @@ from gambol.actors.recording import Recorder
 from gambol.config.data import RecordOptions
 from gambol.config.values import to_json
 from gambol.envs.local import LocalEnvs
+from gambol.envs.pace import Pace, paced
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.stored import stored_source
 from gambol.episodes.writer import Recording
@@ -22,7 +23,6 @@ from gambol.errors import GambolError, InputError, Interrupted
 from gambol.explore import make_noise
 from gambol.nets.tensors import torch_threads
 from gambol.policy.agent import Agent
-from gambol.policy.files import check_spaces
 from gambol.runs.seeds import derive_seed
 
 _DEFAULT_NOISE = "PINK"
@@ -50,13 +50,18 @@ def record(
         made = (source.rendering() if options.frames else source).make()
         if not source.is_instance:
             stack.enter_context(closing(made))
-        recorder = Recorder(made, source.name, options)
+        rate = options.real_time
+        if rate is None and isinstance(controller, Agent):
+            rate = controller.config.env.real_time
+        pace = Pace(rate) if rate else None
+        recorder = Recorder(paced(made, pace, source.name), source.name, options)
         actor = _make_actor(controller, recorder.envs, source.name, options)
         recording = Recording(folder, recorder.description() | {"env_kwargs": to_json(source.kwargs)})
         stack.enter_context(recording.claimed())
         stack.enter_context(torch_threads(1))
         stack.enter_context(_saying_what_is_kept(recording, folder))
-        return {"out": str(folder)} | recorder.record(actor, recording, quiet=quiet)
+        results = {"out": str(folder)} | recorder.record(actor, recording, quiet=quiet)
+        return results if pace is None else results | pace.figures()
 
 
 def _refuse_what_cannot_apply(controller: Controller, env: Any, options: RecordOptions) -> None:
@@ -81,7 +86,7 @@ def _make_actor(controller: Controller, envs: LocalEnvs, env_name: str, options:
         return NoiseActor(layout, noise, std=_DEFAULT_NOISE_STD if options.noise_std is None else options.noise_std)
     if not isinstance(controller, Agent):
         return FunctionActor(controller, envs)
-    check_spaces(controller.policy, envs.observation_layout.space, layout.space, env_name)
+    controller = controller.for_spaces(envs.observation_layout.space, layout.space, env_name)
     if not (options.noise or options.stochastic):
         return PolicyActor(controller.policy)
     noise_seed = int(np.random.default_rng(seed).integers(2**31))  # as `predict` draws it after `agent.seed(seed)`

@@ -10,6 +10,7 @@ from gambol.envs.source import PYTHON
 from gambol.envs.stored import naming_flags
 from gambol.policy.agent import Agent
 from gambol.policy.files import weights_sha256
+from gambol.policy.user_encoder import encoder_flags
 from gambol.report.display import Display
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import CHECKPOINT_SECONDS, Callback, ResumePoint, Run, Schedule
@@ -49,14 +50,24 @@ def run_training(
     setup = trainer.setup
     config = trainer.config
     first_step = trainer.step
-    resume_command = partial(_resume_command, setup)
     run = Run(
-        folder, trainer.header, _schedule(config), callbacks=callbacks, resumed=resumed, resume_command=resume_command
+        folder,
+        trainer.header,
+        _schedule(config),
+        callbacks=callbacks,
+        resumed=resumed,
+        resume_command=partial(_resume_command, setup),
+        tracker=trainer.tracker,
     )
     with run.opened():
-        with Display(headline(trainer, folder), first_step, config.run.steps, quiet=quiet) as display:
-            run.learn(trainer, show=display.update)
-        figures, evaluation = trainer.evaluator.closing()
+        with Display(headline(trainer, folder), first_step, config.run.steps, quiet=quiet) as display, run.listening():
+            trainer.placement.drive(partial(run.learn, trainer, show=display.update))
+        if run.is_asked_to_stop:  # too late for the last update to notice
+            raise KeyboardInterrupt
+        figures, evaluation = trainer.closing_evaluation()
+        trainer.placement.close()  # a robot should not wait for the report
+        run.write_events(trainer)
+        trainer.info_statistics.warn_of_unseen_keys()
         seconds = trainer.stopwatch.total
         results = {
             "run": None if folder is None else str(folder.path),
@@ -64,6 +75,8 @@ def run_training(
             "seconds": seconds,
             "steps_per_second": trainer.step / seconds,
             **figures,
+            **trainer.statistics.recent_figures(),
+            **trainer.placement.figures(),
             "jitter": trainer.statistics.late_jitter(),
             "weights_sha256": weights_sha256(trainer.policy),
             "preset": config.run.preset,
@@ -71,6 +84,7 @@ def run_training(
         }
         if resumed is not None:
             results["resumed_from"] = first_step
+        run.send_results(results)
         if folder is not None:
             from gambol.report.actions import action_traces
             from gambol.report.page import write_report  # matplotlib takes a while to import
@@ -103,9 +117,11 @@ def _resume_command(setup: TrainingSetup, folder: RunFolder) -> str:
     """How to go on with this run. Code that only its config names must be named again."""
     name = setup.supply.name
     custom = setup.custom
-    if name.startswith(PYTHON) or custom.noise is not None or custom.wrappers or custom.signals:
+    has_objects = custom.noise is not None or custom.wrappers or custom.signals or callable(custom.encoder)
+    if name.startswith(PYTHON) or has_objects:
         return f"gambol.resume({str(folder.path)!r}, ...), giving again what were Python objects"
     flags = [*naming_flags(name, setup.config.env.wrappers), *signal_flags(setup.config)]
+    flags += encoder_flags(setup.config.net.encoder)
     if setup.config.workers.address:
         flags += ["--address", setup.config.workers.address]
     return folder.resume_command(*flags)

@@ -40,8 +40,16 @@ class TrainingStatistics:
     def add(self, rollout: Rollout, step: int, *, holds_first_env: bool = True) -> dict[str, float]:
         """Take in the rollout that ended at `step`, and return metrics under Stable-Baselines3's names."""
         if holds_first_env:
-            self._add_actions(rollout.actions[rollout.valid[:, 0], 0])
+            self._add_actions(rollout.actions_of_env(0))
         return self._add_episodes(rollout) | self._add_jitter(rollout, step)
+
+    def recent_figures(self) -> dict[str, float | None]:
+        """The mean return and the success rate of the last 100 episodes, under the keys of a run's results."""
+        returns = [total_reward for total_reward, _, _ in self._episodes]
+        return {
+            "training_return_mean": sum(returns) / len(returns) if returns else None,
+            "training_success_rate": success_rate([success for _, _, success in self._episodes]),
+        }
 
     def late_jitter(self) -> float | None:
         """The jitter of the rollouts that cover the last tenth of training."""
@@ -87,7 +95,7 @@ class TrainingStatistics:
         return metrics
 
     def _add_jitter(self, rollout: Rollout, step: int) -> dict[str, float]:
-        jitter = rollout.jitter[~np.isnan(rollout.jitter)]
+        jitter = rollout.jitter_of_steps()
         self._jitter = _JitterTotal(step, self._jitter.total + float(jitter.sum()), self._jitter.samples + jitter.size)
         if step - self._marks[-1].step >= step / _MARKS_PER_RUN:
             self._marks.append(self._jitter)

@@ -102,7 +102,11 @@ class StageDisplay(_Screen):
         self._show(share, steps, lambda: [self._figures(stage)], is_last=is_last)
 
     def _figures(self, stage: str) -> str:
-        names = ("reward", "validation_reward", "kl", "entropy") if stage == "tuning" else ("loss", "validation_loss")
+        names = (
+            ("reward", "validation_reward", "kl", "entropy")
+            if stage == "tuning"
+            else ("loss", "validation_loss", "validation_error")
+        )
         found = {name.replace("_", " "): self._metrics.get(f"{stage}/{name}") for name in names}
         figures = "  ".join(f"{name} {number(value)}" for name, value in found.items() if value is not None)
         return f"{stage}: {figures}"
@@ -128,6 +132,7 @@ class Display(_Screen):
             "rollout/success_rate": ("success", "{:.0%}".format),
             "rollout/jitter": ("jitter", number),
             "eval/mean_reward": ("evaluation", number),
+            "real_time/actions_on_time": ("on time", "{:.2%}".format),
         }
         shown = [] if "rollout/ep_rew_mean" in self._metrics else ["no episode has ended"]
         for tag, (label, to_text) in figures.items():

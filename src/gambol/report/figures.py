@@ -50,6 +50,18 @@ def world_table(results: Mapping[str, Any]) -> list[list[str]]:
     return rows
 
 
+def describe_timing(results: Mapping[str, Any]) -> dict[str, str]:
+    """Label the figures of a command that ran in real time."""
+    lines = {}
+    if "actions_on_time" in results:
+        lines["on time"] = f"{results['actions_on_time']:.2%} at {number(results['control_hz'])} Hz"
+        missed = results["missed_deadlines"]
+        lines["missed deadlines"] = f"{missed:,}, by up to {number(results['worst_late_ms'])} ms" if missed else "none"
+    if "updates_per_step" in results:
+        lines["updates per step"] = number(results["updates_per_step"])
+    return lines
+
+
 def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
     """Label each figure that a training or an evaluation has."""
     lines = {}
@@ -57,6 +69,10 @@ def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
         lines["return"] = f"{number(results['return_mean'])} ± {number(results['return_std'])}"
     if results.get("success_rate") is not None:
         lines["success rate"] = f"{results['success_rate']:.0%}"
+    if results.get("return_mean") is None and results.get("training_return_mean") is not None:
+        lines["return in training"] = number(results["training_return_mean"])
+        if results.get("training_success_rate") is not None:
+            lines["success in training"] = f"{results['training_success_rate']:.0%}"
     labels = {
         "sampled_return_mean": "return with noise",
         "jitter": "jitter in training" if "steps" in results else "jitter",
@@ -65,6 +81,7 @@ def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
         "length_mean": "episode length",
     }
     lines |= {label: number(results[key]) for key, label in labels.items() if results.get(key) is not None}
+    lines |= describe_timing(results)
     if "steps" in results:
         lines["steps"] = f"{results['steps']:,} in {results['seconds']:,.1f} s"
     return lines

@@ -10,6 +10,7 @@ import jinja2
 
 from gambol.config.options import Config, WatchOptions
 from gambol.config.resolve import Task, applies
+from gambol.envs.pace import TOLERANCE
 from gambol.report import plots
 from gambol.report.figures import describe_results
 from gambol.runs.folder import RunFolder
@@ -38,6 +39,9 @@ def write_report(
         config=config,
         figures=describe_results(results),
         outcomes=plots.curves(series, plots.OUTCOMES),
+        infos=plots.infos(series),
+        real_time=plots.real_time(series, steps=results["steps"]),
+        tolerance=TOLERANCE,
         signals=plots.signals(series),
         actions=plots.actions(traces) if traces else [],
         traces=traces,
@@ -52,7 +56,7 @@ def _listed_options(group: Any, config: Config, task: Task) -> dict[str, str]:
     listed = {}
     for name, value in vars(group).items():
         if applies(name, config, task):
-            is_automatic = value is None and isinstance(group, WatchOptions)
+            is_automatic = value is None and isinstance(group, WatchOptions) and name != "tracker"
             listed[name.replace("_", "-")] = "auto" if is_automatic else shown(value)
     return listed
 

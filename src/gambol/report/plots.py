@@ -31,7 +31,7 @@ _MAX_OTHER_CHARTS = 16
 _MAX_SIGNAL_LABEL = 14
 _MAX_ACTION_LABEL = 28
 _LEGEND_COLUMNS = 4
-_FROM_ZERO = ("Jitter", "Success rate", "Standard deviation")
+_FROM_ZERO = ("Jitter", "Success rate", "Standard deviation", "Updates per step")
 
 
 class Chart(NamedTuple):
@@ -136,6 +136,44 @@ def signals(series: Series) -> list[Chart]:
     charts = {f"Raw reward: {name}": {f"signals/{name}/raw_reward": ""} for name in names}
     charts |= {tag.removeprefix("Losses/"): {tag: ""} for tag in series if tag.startswith("Losses/")}
     return [_reward_shares(series, names), *curves(series, charts)]
+
+
+def chunks(title: str, shown: np.ndarray, starts: np.ndarray, predicted: np.ndarray) -> Chart:
+    """Draw one value of a demonstrated action over time, and the chunks (count, chunk) that begin at `starts`."""
+    figure, (axes,) = _figure()
+    axes.plot(shown, color=_GREY, linewidth=2.4)
+    for start, chunk in zip(starts, predicted, strict=True):
+        steps = start + np.arange(len(chunk))
+        axes.plot(steps, chunk, color=_BLUE, linewidth=1.2, marker="o", markersize=3, markevery=[0])
+    _label_steps(axes, "step")
+    return Chart(title, _data_uri(figure))
+
+
+def infos(series: Series) -> list[Chart]:
+    """One chart for each key of the env's info that was logged."""
+    keys = [tag.removeprefix("info/") for tag in series if tag.startswith("info/")]
+    charts = {
+        f"info[{key!r}]": {f"info/{key}": "mean over steps", f"info_final/{key}": "at the ends of episodes"}
+        for key in keys
+    }
+    return curves(series, charts)
+
+
+def real_time(series: Series, *, steps: int) -> list[Chart]:
+    """Each missed deadline of a run of `steps`, and how learning kept up."""
+    charts = curves(series, {"Updates per step": {"real_time/updates_per_step": ""}})
+    if "real_time/late_ms" not in series:
+        return charts
+    missed_at, milliseconds = map(np.array, series["real_time/late_ms"])
+    worst = milliseconds.argsort()[-_MAX_POINTS:]
+    figure, (axes,) = _figure()
+    axes.plot(
+        missed_at[worst], milliseconds[worst], color=_ORANGE, linestyle="", marker="o", markersize=3, clip_on=False
+    )
+    axes.set(xlim=(0, steps), ylim=(0, 1.1 * milliseconds.max()))
+    _label_steps(axes, "env steps")
+    which = "Missed deadlines" if len(worst) == len(milliseconds) else f"The {len(worst)} worst missed deadlines"
+    return [Chart(f"{which}, in ms late", _data_uri(figure)), *charts]
 
 
 def _reward_shares(series: Series, names: Sequence[str]) -> Chart:

@@ -10,6 +10,7 @@ from gambol.report.display import number
 from gambol.report.figures import describe_results
 
 _FIGURES = {"return": "return_mean", "jitter": "jitter"}
+_FIGURES_OF_TRAINING = {"return in training": "training_return_mean", "jitter": "jitter"}
 
 
 class SweepDisplay:
@@ -45,7 +46,8 @@ def describe_sweep(runs: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     for setting, members in groups.items():
         finished = sum("error" not in run for run in members)
         parts = [f"{finished} of {len(members)} runs"]
-        for label, key in _FIGURES.items():
+        has_evaluation = any(run.get("return_mean") is not None for run in members)
+        for label, key in (_FIGURES if has_evaluation else _FIGURES_OF_TRAINING).items():
             if found := [run[key] for run in members if run.get(key) is not None]:
                 parts.append(f"{label} {number(fmean(found))} ± {number(pstdev(found))}")
         lines[setting] = "  ".join(parts)

@@ -21,13 +21,14 @@ class BestCheckpoint:
             self._read(folder)
 
     def consider(self, evaluation: Evaluation) -> None:
-        """Keep the job's present model if none has scored higher."""
+        """Keep the job's evaluated model if none has scored higher."""
         job = self._job
         wins_tie = job.ties_replace_best and evaluation.score == self._score
         if not (evaluation.score > self._score or wins_tie):
             return
         self._score = evaluation.score
-        self.checkpoint = Checkpoint(job.header, job.step, job.model_state() | evaluation.components)
+        step, model = evaluation.earlier_model or (job.step, job.model_state())
+        self.checkpoint = Checkpoint(job.header, step, model | evaluation.components)
         if self._folder is not None:
             self._folder.write_best(self.checkpoint)
 

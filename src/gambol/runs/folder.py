@@ -70,6 +70,11 @@ class RunFolder:
         return self.file("sweep.json")
 
     @property
+    def tracker(self) -> Path:
+        """Says which run of an experiment tracker this one is."""
+        return self.file("tracker.json")
+
+    @property
     def checkpoints(self) -> Path:
         return self.file("checkpoints")
 
@@ -123,7 +128,7 @@ class RunFolder:
             )
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a run needs a folder")
-        for taken in (self.metrics, self.summary, self.report, self.checkpoints):
+        for taken in (self.metrics, self.summary, self.report, self.tracker, self.checkpoints):
             if os.path.lexists(taken):
                 raise InputError(f"{self.path} already holds {taken.name}, which a run writes. Choose another --out.")
 
@@ -155,7 +160,7 @@ class RunFolder:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         with suppress(OSError):
             events = [path for path in self.path.glob(f"{EVENTS}*") if path.name not in keep]
-            for path in (self.config, self.metrics, self.file(_LOCK), *events):
+            for path in (self.config, self.metrics, self.tracker, self.file(_LOCK), *events):
                 path.unlink(missing_ok=True)
             self._location = Location(self.path)  # the folder is about to go, by our own hand
             for folder in folders:

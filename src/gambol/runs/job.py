@@ -1,6 +1,7 @@
 """What the run loop asks of anything that learns: an agent's trainer, or a stage of a world model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gambol.runs.checkpoint import Checkpoint, Header
@@ -10,12 +11,27 @@ from gambol.storage import Tree
 Metrics = dict[str, float]
 
 
+class EarlierModel(NamedTuple):
+    """A job's model as it was at an earlier step."""
+
+    step: int
+    components: Tree  # as `Job.model_state` gave them
+
+
 class Evaluation(NamedTuple):
     """How good a job's model is at one step."""
 
     metrics: Metrics
     score: float  # higher is better, and the highest makes the best checkpoint
     components: Tree  # stored beside the model in the best checkpoint, for `Job.stored_score` to read
+    earlier_model: EarlierModel | None = None  # what was evaluated, if the job has learnt more since
+
+
+class Event(NamedTuple):
+    """Something that gets a row of metrics to itself, such as a missed deadline."""
+
+    step: int
+    metrics: Metrics
 
 
 class Requests(NamedTuple):
@@ -65,6 +81,20 @@ class Job(ABC):
 
     def save_files(self, folder: RunFolder) -> None:  # noqa: B027
         """Just before a checkpoint, write any state that is too large to go into each one, such as a replay buffer."""
+
+    def heed(self, should_stop: Callable[[], bool]) -> None:  # noqa: B027
+        """A job that must not wait for the end of an update to stop, as with a robot, keeps this and asks it."""
+
+    def take_events(self) -> list[Event]:
+        """The events up to `step` that have not been taken yet, oldest first."""
+        return []
+
+    def settle(self) -> bool:
+        """Before the last checkpoint: stop whatever runs beside the updates, and take in what it has gathered.
+
+        Returns whether the job can be saved even if its last update has failed midway.
+        """
+        return False
 
     def agree(self, requests: Requests) -> Requests:
         """A job that runs in several processes combines their requests here, so that all act on them together."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from gambol.runs.folder import RunFolder
 from gambol.runs.job import Job, Metrics, Requests
 from gambol.runs.metrics import MetricsLog
 from gambol.runs.stopping import StopRequest
+from gambol.runs.tracking import Tracker
 
 CHECKPOINT_SECONDS = 60  # the longest time between checkpoints, unless a user sets their steps
 
@@ -64,6 +65,7 @@ class Run:
         resumed: Where the run goes on from, or None for a new run.
         resume_command: Gives the command with which a user goes on after a stop.
         follows: This process has no folder, but learns beside one that has, and stops when that one has saved.
+        tracker: Also gets each row of metrics.
     """
 
     def __init__(
@@ -76,12 +78,14 @@ class Run:
         resumed: ResumePoint | None = None,
         resume_command: Callable[[RunFolder], str] = RunFolder.resume_command,
         follows: bool = False,
+        tracker: Tracker | None = None,
     ) -> None:
         self.folder = folder
         self._header = header
         self._schedule = schedule
         self._callbacks = callbacks
         self._resumed = resumed
+        self._tracker = tracker
         self._resume_command = resume_command
         self._catches_signals = folder is not None or follows
         self._stop = StopRequest()
@@ -96,8 +100,12 @@ class Run:
     def opened(self) -> Iterator["Run"]:
         """Create the run's folder, or reopen it. An error or a stop within says how to go on."""
         folder = self.folder
+        tracking: AbstractContextManager[None] = nullcontext()
+        if self._tracker is not None:
+            tracking = self._tracker.opened(folder, self._header, is_resumed=self._resumed is not None)
         if folder is None:
-            yield self
+            with tracking:
+                yield self
             return
         with ExitStack() as stack:
             if self._resumed is None:
@@ -109,6 +117,7 @@ class Run:
             sizes = {} if self._stored is None else self._stored.components.get("metric_sizes", {})
             self._metrics_log = MetricsLog(folder, self._saved_step or 0, sizes)
             stack.enter_context(self._saying_how_to_resume(folder))
+            stack.enter_context(tracking)
             yield self
 
     def learn(self, job: Job, show: Show | None = None) -> Checkpoint | None:
@@ -116,18 +125,36 @@ class Run:
         is_stored = self._job is None and self._stored is not None
         self._job = job
         best = BestCheckpoint(job, self.folder)
-        with ExitStack() as stack:
-            if self._catches_signals:
-                stack.enter_context(self._stop.listening())
+        job.heed(lambda: self.is_asked_to_stop)
+        with self.listening():
             if not is_stored:
                 self._save(job)
             if job.evaluates_first and best.checkpoint is None:
                 self._write_row(job, self._evaluate(job, best))
                 self._save(job)
             is_last = job.is_done
-            while not is_last:
-                is_last = self._update(job, best, show)
+            with self._saving_what_is_left(job):
+                while not is_last:
+                    is_last = self._update(job, best, show)
         return best.checkpoint
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        return bool(self._stop)
+
+    def listening(self) -> AbstractContextManager[None]:
+        """Take stop signals as requests, as `learn` does. If that runs in another thread, the main one needs this."""
+        return self._stop.listening() if self._catches_signals else nullcontext()
+
+    def write_events(self, job: Job) -> None:
+        """Give each of the job's new events a row of metrics."""
+        for event in job.take_events():
+            self._log(event.step, event.metrics)
+
+    def send_results(self, results: dict[str, Any]) -> None:
+        """Give the closing figures to the tracker, if there is one."""
+        if self._tracker is not None:
+            self._tracker.summarize(results)
 
     def finish(self, results: dict[str, Any], write_report: Callable[[RunFolder], None], **details: Any) -> None:
         """Write the closing figures with any `details` for the report, and then the report."""
@@ -150,8 +177,11 @@ class Run:
         if is_last and job.ends_with_best and not is_evaluated:
             metrics |= self._evaluate(job, best)
             is_evaluated = True
+        if is_last or requests.stop:
+            job.settle()
 
-        if self.folder is not None:
+        self.write_events(job)
+        if self.folder is not None or self._tracker is not None:
             is_saving = is_last or requests.stop or self._checkpoint_is_due(job, step_before)
             is_logging = is_last or is_evaluated or crossed(self._schedule.log_steps, before=step_before, now=job.step)
             if is_logging or (is_saving and self._schedule.averages_metrics):
@@ -180,12 +210,16 @@ class Run:
         return crossed(self._schedule.checkpoint_steps, before=step_before, now=job.step)
 
     def _write_row(self, job: Job, metrics: Metrics) -> None:
-        if self._metrics_log is None:
-            return
         if self._unlogged:
             metrics = _mean_metrics([*self._unlogged, metrics])
             self._unlogged = []
-        self._metrics_log.write(job.step, metrics)
+        self._log(job.step, metrics)
+
+    def _log(self, step: int, metrics: Metrics) -> None:
+        if self._metrics_log is not None:
+            self._metrics_log.write(step, metrics)
+        if self._tracker is not None:
+            self._tracker.log(step, metrics)
 
     def _save(self, job: Job) -> None:
         if self.folder is None or self._metrics_log is None:
@@ -195,6 +229,18 @@ class Run:
         self.folder.write_latest(Checkpoint(job.header, job.step, components))
         self._saved_step = job.step
         self._saved_at = time.monotonic()
+
+    @contextmanager
+    def _saving_what_is_left(self, job: Job) -> Iterator[None]:
+        """After a failure, save a job that allows it. Weights that have diverged never replace a good checkpoint."""
+        try:
+            yield
+        except BaseException as error:
+            if job.settle() and self._saved_step != job.step and not isinstance(error, DivergedError):
+                with suppress(GambolError):  # the first failure is the one to report
+                    self.write_events(job)
+                    self._save(job)
+            raise
 
     @contextmanager
     def _saying_how_to_resume(self, folder: RunFolder) -> Iterator[None]:

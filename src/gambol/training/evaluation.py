@@ -1,14 +1,18 @@
 """A training run's evaluations: the periodic ones, and the closing pair."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
 from gambol.actors.evaluation import EvaluationResult, default_step_limit, evaluate
+from gambol.actors.play import Observer
 from gambol.actors.policy import PolicyActor
 from gambol.envs.batch import EnvBatch
+from gambol.envs.supply import MAX_EVALUATION_ENVS
 from gambol.errors import EnvError, log
-from gambol.explore import Noise
 from gambol.explore.noise_table import is_factory
 from gambol.policy.network import Policy
+from gambol.runs.job import Evaluation
 from gambol.runs.seeds import derive_seed
 from gambol.training.setup import TrainingSetup
 
@@ -23,17 +27,22 @@ _TAGS = {
     "eval/success_rate": "success_rate",
     "eval/jitter": "jitter",
 }
-_CLOSING_FIGURES = ("return_mean", "return_std", "success_rate")
+CLOSING_FIGURES = ("return_mean", "return_std", "success_rate", "sampled_return_mean", "policy_jitter")
 
 
 class TrainingEvaluator:
-    """Evaluates the policy in training. Its envs and noise are its own, so it never changes what is learnt."""
+    """Evaluates the policy in training. Its noise is its own, and so are its envs unless the run has only one.
 
-    def __init__(self, setup: TrainingSetup, policy: Policy) -> None:
+    Attributes:
+        step_limit: Where an episode is cut.
+        seconds: How long the periodic evaluations have taken in this process.
+    """
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self.seconds = 0.0
         self._setup = setup
-        self._policy = policy
         self._options = setup.config.watch
-        self._step_limit = self._options.eval_step_limit or default_step_limit(setup.supply.time_limit)
+        self.step_limit = self._options.eval_step_limit or default_step_limit(setup.supply.time_limit)
         self._envs: EnvBatch | None = None
         self._has_warned = False
 
@@ -42,54 +51,67 @@ class TrainingEvaluator:
         """Steps between periodic evaluations. By default there are at most ten, adding at most a tenth to the steps."""
         if self._options.eval_every is not None:
             return self._options.eval_every
-        episode_steps = min(self._setup.supply.time_limit or _ASSUMED_EPISODE_STEPS, self._step_limit)
+        episode_steps = min(self._setup.supply.time_limit or _ASSUMED_EPISODE_STEPS, self.step_limit)
         cost = self._options.eval_episodes * episode_steps
         return max(self._setup.config.run.steps // _MOST_EVALUATIONS, _TRAINING_STEPS_PER_EVALUATION_STEP * cost)
 
-    def periodic(self) -> dict[str, float]:
-        """Always from the same seeds, so that checkpoints are compared on the same episodes."""
-        summary = self._evaluate(self._options.eval_episodes, purpose="periodic evaluation").summary()
-        return {tag: summary[key] for tag, key in _TAGS.items() if summary[key] is not None}
+    def periodic(self, envs: EnvBatch, policy: Policy, *, observers: Sequence[Observer] = ()) -> Evaluation:
+        """Always from the same seeds, so that checkpoints are compared on the same episodes, by their mean return."""
+        started = time.perf_counter()
+        episodes = self._options.eval_episodes
+        result = self._evaluate(PolicyActor(policy), envs, episodes, purpose="periodic evaluation", observers=observers)
+        self.seconds += time.perf_counter() - started
+        summary = result.summary()
+        metrics = {tag: summary[key] for tag, key in _TAGS.items() if summary[key] is not None}
+        score = summary["return_mean"]
+        return Evaluation(metrics, score, components={"evaluation": {"return_mean": score}})
 
-    def closing(self) -> tuple[dict[str, Any], EvaluationResult | None]:
-        """The closing figures, from seeds that nothing else has used, and the deterministic evaluation."""
+    def closing(self, envs: EnvBatch, policy: Policy) -> tuple[dict[str, Any], EvaluationResult]:
+        """The `CLOSING_FIGURES`, from seeds that nothing else has used, and the deterministic evaluation."""
         episodes = self._options.final_episodes
-        if not episodes:
-            return dict.fromkeys((*_CLOSING_FIGURES, "sampled_return_mean", "policy_jitter")), None
-        deterministic = self._evaluate(episodes, purpose="closing evaluation")
+        deterministic = self._evaluate(PolicyActor(policy), envs, episodes, purpose="closing evaluation")
         summary = deterministic.summary()
-        figures = {key: summary[key] for key in _CLOSING_FIGURES}
-        figures["sampled_return_mean"] = self._sampled_return(episodes)
-        figures["policy_jitter"] = summary["jitter"]
-        return figures, deterministic
+        summary["sampled_return_mean"] = self._sampled_return(envs, policy, episodes)
+        summary["policy_jitter"] = summary["jitter"]
+        return {key: summary[key] for key in CLOSING_FIGURES}, deterministic
+
+    def own_envs(self) -> EnvBatch:
+        """Further copies of the env, which are made when they are first needed."""
+        if self._envs is None:
+            episodes = max(self._options.eval_episodes, self._options.final_episodes)
+            self._envs = self._setup.supply.for_evaluation(min(episodes, MAX_EVALUATION_ENVS))
+        return self._envs
 
     def close(self) -> None:
         if self._envs is not None:
             self._envs.close()
 
-    def _sampled_return(self, episodes: int) -> float | None:
+    def _sampled_return(self, envs: EnvBatch, policy: Policy, episodes: int) -> float | None:
         custom_noise = self._setup.custom.noise
         if custom_noise is not None and not is_factory(custom_noise):
             log.warning("sampled_return_mean needs a second noise: give a factory instead of a noise object.")
             return None
-        noise = self._setup.make_noise(self._policy, envs=self._open_envs().count, purpose="evaluation noise")
-        return float(self._evaluate(episodes, purpose="closing evaluation", noise=noise).summary()["return_mean"])
+        actor = PolicyActor(policy, self._setup.make_noise(policy, envs=envs.count, purpose="evaluation noise"))
+        return float(self._evaluate(actor, envs, episodes, purpose="closing evaluation").summary()["return_mean"])
 
-    def _open_envs(self) -> EnvBatch:
-        if self._envs is None:
-            episodes = max(self._options.eval_episodes, self._options.final_episodes)
-            self._envs = self._setup.supply.for_evaluation(episodes)
-        return self._envs
-
-    def _evaluate(self, episodes: int, *, purpose: str, noise: Noise | None = None) -> EvaluationResult:
+    def _evaluate(
+        self,
+        actor: PolicyActor[Policy],
+        envs: EnvBatch,
+        episodes: int,
+        *,
+        purpose: str,
+        observers: Sequence[Observer] = (),
+    ) -> EvaluationResult:
         try:
             result = evaluate(
-                PolicyActor(self._policy, noise),
-                self._open_envs(),
-                self._policy.actions,
+                actor,
+                envs,
+                actor.policy.actions,
                 episodes=episodes,
                 seed=derive_seed(self._setup.config.run.seed, purpose),
-                step_limit=self._step_limit,
+                step_limit=self.step_limit,
+                observers=observers,
             )
         except EnvError as error:
             raise EnvError(f"in the {purpose}: {error}") from error.__cause__

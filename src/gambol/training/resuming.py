@@ -10,15 +10,17 @@ from gambol.config.options import Config, WatchOptions, WorkerOptions
 from gambol.config.resolve import Settings, Task, config_from_json, given_values, why_not_applicable
 from gambol.config.signals import Spec, parse_spec
 from gambol.config.values import CUSTOM
-from gambol.envs.stored import stored_source
+from gambol.envs.stored import is_same_env, stored_source
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError, log
+from gambol.policy.user_encoder import check_encoder_is_named
 from gambol.runs.checkpoint import Checkpoint
 from gambol.training.fine_tuning import STRUCTURE
+from gambol.training.one_env import has_one_env, without_unasked_replay
 from gambol.training.setup import Custom, TrainingSetup
 from gambol.training.signals import signal_flags
 
-_FIXED = (*STRUCTURE, "algo", "envs", "workers", "noise", "critic_hidden", "demos")
+_FIXED = (*STRUCTURE, "algo", "envs", "workers", "noise", "critic_hidden", "demos", "real_time")
 # A change in any other option gets a notice.
 _HARMLESS = (
     "steps",
@@ -35,6 +37,8 @@ def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, c
     if (config.explore.noise == CUSTOM) != (custom.noise is not None):
         raise InputError("a run resumes with its own noise: pass noise=... to gambol.resume only if it was an object")
     given = given_values(settings)
+    custom = custom.with_named_encoder(settings)
+    check_encoder_is_named(config.net.encoder, custom.encoder)
     _check_signals(config, given.get("signals"))
     if config.workers.address is not None and "address" not in given:
         raise InputError(
@@ -45,12 +49,18 @@ def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, c
         cause = why_not_applicable(name, config, Task(env_name, continuous=False))
         if cause is not None:
             raise InputError(f"{settings[name].origin} {cause}")
+    if "replay_cap" in given and given["replay_cap"] and config.env.real_time is not None:
+        raise InputError(
+            f"{settings['replay_cap'].origin} cannot apply to a run in real time, which starts a new episode"
+        )
     wrappers = given.get("wrappers") if custom.wrappers is None else custom.wrappers
     source = stored_source(env_name, config.env, env, given.get("env_kwargs"), wrappers)
     config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
-    if source.is_instance:
+    if source.is_instance and not has_one_env(config):
         config = config.replace(eval_every=0)
     supply = EnvSupply(source, envs=config.env.envs, native=config.env.vector == "native")
+    if not is_same_env(source.name, env_name):  # what was safe to replay in a simulator is not on the robot
+        config = without_unasked_replay(config, settings, supply)
     return TrainingSetup(config, supply, custom)
 
 

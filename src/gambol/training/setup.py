@@ -1,12 +1,13 @@
 """Check what a user asked for against the env, before anything is written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from gambol.config.algorithm_spec import ROBOT_PRESET
 from gambol.config.options import OPTIONS, Config
 from gambol.config.resolve import Setting, Settings, Task, given_values, parse_value, resolve
 from gambol.config.values import lasting_place
@@ -27,10 +28,12 @@ from gambol.policy.files import make_policy
 from gambol.policy.network import Policy
 from gambol.runs.checkpoint import AGENT, Header
 from gambol.runs.seeds import derive_seed
+from gambol.runs.tracking import Tracker
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 from gambol.training.fine_tuning import inherited_options, load_parent_weights
 from gambol.training.objects import open_training_objects
+from gambol.training.one_env import check_real_time, options_of_robot, without_unasked_replay
 from gambol.training.signals import make_signals
 
 
@@ -43,6 +46,11 @@ class Custom:
     wrappers: Sequence[Wrapper] | None = None
     signals: Sequence[Any] = ()
     objects: Any = None
+    encoder: Any = None  # a class or a function, or its name as the user has just given it
+
+    def with_named_encoder(self, settings: Settings) -> Self:
+        """Take over an encoder that the user has named. One that only a stored config names is never imported."""
+        return replace(self, encoder=self.encoder or given_values(settings).get("encoder"))
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,13 @@ class TrainingSetup:
     def make_policy(self) -> Policy:
         """A policy with zero weights."""
         supply = self.supply
-        return make_policy(self.config, supply.observation_space, supply.action_space, kernel=self.custom.kernel)
+        return make_policy(
+            self.config,
+            supply.observation_space,
+            supply.action_space,
+            kernel=self.custom.kernel,
+            encoder=self.custom.encoder,
+        )
 
     def make_first_policy(self) -> Policy:
         """A policy with random weights, or with those of the one that `--init` names."""
@@ -75,7 +89,8 @@ class TrainingSetup:
             policy.initialize(torch.Generator().manual_seed(derive_seed(run.seed, "weights")))
         else:
             has_own_kernel = self.custom.kernel is not None
-            load_parent_weights(policy, load(run.init), self.config, self.supply, has_own_kernel=has_own_kernel)
+            parent = load(run.init, encoder=self.custom.encoder)
+            load_parent_weights(policy, parent, self.config, self.supply, has_own_kernel=has_own_kernel)
         return policy
 
     def make_noise(self, policy: Policy, *, envs: int, purpose: str) -> Noise:
@@ -83,9 +98,14 @@ class TrainingSetup:
         seed = derive_seed(self.config.run.seed, purpose)
         return make_noise(self.noise_spec, shape=(envs, policy.actions.outputs), seed=seed)
 
+    def make_tracker(self) -> Tracker | None:
+        watch = self.config.watch
+        return None if watch.tracker is None else Tracker(watch.tracker, watch.tracker_project)
+
     def check_size_and_workers(self, policy: Policy) -> None:
         """Refuse a rollout that is too large, what the algorithm cannot take, and what cannot be sent to workers."""
         config = self.config
+        check_real_time(config, self.supply)
         self.supply.check(config.env)
         check_rollout_size(policy, envs=config.all_envs, n_steps=config.learn.n_steps)
         config.spec.load().check(config, policy, self.supply)
@@ -105,21 +125,36 @@ class TrainingSetup:
         self.make_noise(policy, envs=config.env.envs, purpose="noise")
         make_signals(config, self.supply, self.custom.signals)
         open_training_objects(config, policy, given=self.custom.objects)
+        self.make_tracker()
 
 
-def make_setup(env: Any, settings: Settings, custom: Custom) -> TrainingSetup:
-    """Make the env once, and resolve the user's settings for it."""
+def make_setup(env: Any, settings: Settings, custom: Custom, *, earlier: EnvSupply | None = None) -> TrainingSetup:
+    """Make the env once, and resolve the user's settings for it.
+
+    The supply of an `earlier` setup is taken over if it is of the same env, and is otherwise closed first.
+    """
     given = given_values(settings)
+    custom = custom.with_named_encoder(settings)
     for name, table, own in (("noise", NOISES, custom.noise), ("prior", PRIOR_KERNELS, custom.kernel)):
         if given.get(name) is not None and own is None:  # checked here, where the file and key are still known
             parse_value(partial(parse_spec, table=table, kind=name), *settings[name])
     wrappers = given.get("wrappers", ()) if custom.wrappers is None else custom.wrappers
-    parent = None if given.get("init") is None else load(given["init"])
+    parent = None if given.get("init") is None else load(given["init"], encoder=custom.encoder)
     view = View.of(given if parent is None else parent.options)
     source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers, view)
-    supply = EnvSupply(source, envs=given.get("envs", OPTIONS["envs"].default), native=given.get("vector") == "native")
+    from_robot = {} if parent is None else options_of_robot(parent.config, given)
+    is_robot = given.get("preset", "").lower() == ROBOT_PRESET or bool(from_robot)
+    envs = given.get("envs", 1 if is_robot else OPTIONS["envs"].default)
+    native = given.get("vector") == "native"
+    if earlier is not None and earlier.was_made_as(source, envs=envs, native=native):
+        supply = earlier
+    else:
+        if earlier is not None:
+            earlier.close()
+        supply = EnvSupply(source, envs=envs, native=native)
     try:
-        return TrainingSetup(_resolve_for(supply, settings, parent), supply, custom)
+        config = _resolve_for(supply, settings, parent, inherited=from_robot)
+        return TrainingSetup(without_unasked_replay(config, settings, supply), supply, custom)
     except BaseException:
         supply.close()
         raise
@@ -132,20 +167,21 @@ def describe_task(supply: EnvSupply) -> Task:
         continuous=ActionLayout(supply.action_space).dims > 0,
         images=any(field.image for field in ObservationLayout(supply.observation_space).fields),
         goals=supply.goals is not None,
+        discrete=bool(ActionLayout(supply.action_space).branches),
     )
 
 
-def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None) -> Config:
+def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None, *, inherited: dict[str, Any]) -> Config:
     given = given_values(settings)
     task = describe_task(supply)
-    inherited: dict[str, Any] = {}
+    inherited = dict(inherited)
     if parent is not None:
         inherited |= inherited_options(parent, settings, supply)
         settings = settings | {"init": Setting(lasting_place(given["init"]), settings["init"].origin)}
     if supply.fixed_count is not None:
         inherited["envs"] = supply.fixed_count
     if supply.source.is_instance:
-        if given.get("eval_every"):
+        if given.get("eval_every") and supply.fixed_count != 1:
             raise InputError("eval_every needs a second env: give an id or a function that makes the env")
         inherited["eval_every"] = 0
     return resolve(settings, task, inherited)

@@ -6,6 +6,7 @@ from copy import deepcopy
 
 import numpy as np
 
+from gambol.envs.batch import EnvBatch
 from gambol.learn.algorithm import GradientAlgorithm
 from gambol.learn.rollout import Rollout
 from gambol.storage import Tree
@@ -73,6 +74,9 @@ class AsynchronousWorkers(Placement):
                 metrics = fragment.metrics | self.algorithm.apply_gradient(fragment.gradient, remaining)
         self._send_weights(worker)
         return metrics | self._metrics(metrics)
+
+    def give_up_env(self) -> EnvBatch:
+        return self._workers.hand_over_env()
 
     def state_dict(self) -> Tree:
         """Nothing is kept of the workers, which are in the midst of their fragments."""

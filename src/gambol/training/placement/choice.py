@@ -1,13 +1,14 @@
-"""The choice among the three placements."""
+"""The choice among the placements."""
 
 from collections.abc import Sequence
 
-from gambol.learn.algorithm import Algorithm, GradientAlgorithm
+from gambol.learn.algorithm import Algorithm, GradientAlgorithm, OffPolicyAlgorithm
 from gambol.signals import Signal
 from gambol.training.objects import TrainingObjects
 from gambol.training.placement.asynchronous import AsynchronousWorkers
 from gambol.training.placement.base import Placement
 from gambol.training.placement.local import InProcess
+from gambol.training.placement.real_time import RealTime
 from gambol.training.placement.synchronous import SynchronousWorkers
 from gambol.training.placement.worker_pool import WorkerPool
 from gambol.training.setup import TrainingSetup
@@ -18,6 +19,9 @@ def open_placement(
 ) -> Placement:
     """Open the run's envs, in this process or in workers. `step` is where the run begins or resumes."""
     config = setup.config
+    if config.env.real_time is not None:
+        assert isinstance(algorithm, OffPolicyAlgorithm)
+        return RealTime(setup, algorithm, step=step)
     if not config.workers.workers:
         return InProcess(setup, algorithm, step=step)
     setup.supply.close()  # a worker may need what this env holds

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gambol.envs.batch import EnvBatch
 from gambol.errors import GambolError, log
 from gambol.learn.algorithm import Algorithm
 from gambol.learn.rollout import Rollout, join_rollouts
@@ -22,6 +23,7 @@ class SynchronousWorkers(Placement):
         super().__init__(algorithm)
         self.description = workers.description
         self._workers = workers
+        self._last_state: Tree | None = None  # from before the env was given up
 
     def collect(self) -> Rollout:
         weights = self._workers.weights()
@@ -34,8 +36,12 @@ class SynchronousWorkers(Placement):
     def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
         return super().learn(rollout, remaining) | self._workers.metrics()
 
+    def give_up_env(self) -> EnvBatch:
+        self._last_state = self.state_dict()
+        return self._workers.hand_over_env()
+
     def state_dict(self) -> Tree:
-        return {"workers": self._ask_all("state_dict", [()] * self._workers.count)}
+        return self._last_state or {"workers": self._ask_all("state_dict", [()] * self._workers.count)}
 
     def load_state_dict(self, state: Tree) -> np.ndarray:
         stored = state["workers"]

@@ -40,6 +40,7 @@ class WorkerRecipe:
     spec: AlgorithmSpec  # the algorithm may have been registered only in the learner's process
     source: EnvSource
     noise: Any
+    encoder: Any
     weights: np.ndarray
     signals: list[SignalOutline]
     objects: Tree | None
@@ -76,7 +77,7 @@ class Worker:
         envs = config.env.envs
         register_algorithm(config.run.algo, recipe.spec)
         supply = EnvSupply(recipe.source.arrived(), envs=envs, native=config.env.vector == "native")
-        policy = TrainingSetup(config, supply, Custom()).make_policy()
+        policy = TrainingSetup(config, supply, Custom(encoder=recipe.encoder)).make_policy()
         _unpack_weights(recipe.weights, _byte_views(policy))
 
         objects = None
@@ -88,10 +89,12 @@ class Worker:
         threadpool_limits(1, "blas")
 
         noise = make_noise(recipe.noise, shape=(envs, policy.actions.outputs), seed=recipe.seed)
-        self._envs = supply.for_training(config.env, steps=0)  # with no steps, "auto" starts no second process
+        info_keys = config.watch.log_info
+        # With no steps, "auto" starts no second process.
+        self._envs = supply.for_training(config.env, steps=0, info_keys=info_keys)
         self._env_seeds = recipe.env_seeds
         self._n_steps = config.learn.n_steps
-        self._collector = Collector(self._envs, self._algorithm.make_actor(noise))
+        self._collector = Collector(self._envs, self._algorithm.make_actor(noise), info_keys=len(info_keys))
         self._collector.start(self._env_seeds)
 
     def collect(self, weights: np.ndarray) -> tuple[Rollout, float]:

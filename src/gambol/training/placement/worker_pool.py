@@ -10,6 +10,7 @@ import numpy as np
 
 from gambol.distributed.cluster import open_cluster
 from gambol.distributed.pool import Pool
+from gambol.envs.batch import EnvBatch
 from gambol.errors import InputError
 from gambol.learn.algorithm import Algorithm
 from gambol.runs.seeds import derive_seeds
@@ -40,6 +41,7 @@ class WorkerPool:
         self._signals = [SignalOutline(each.strength, each.gamma, each.survives_termination) for each in signals]
         self._objects = objects
         self._step = step
+        self._env_here: EnvBatch | None = None
         self._envs_each = setup.config.env.envs
         self._recipe(worker=0, life=0)  # what cannot be sent is refused before Ray starts
         with ExitStack() as resources:
@@ -68,6 +70,13 @@ class WorkerPool:
     def metrics(self) -> dict[str, float]:
         return {"workers/replaced": self.actors.replaced}
 
+    def hand_over_env(self) -> EnvBatch:
+        """Stop the one worker, which closes its env, and only then open the env in this process."""
+        if self._env_here is None:
+            self._resources.close()
+            self._env_here = self._resources.enter_context(closing(self._setup.supply.for_evaluation(1)))
+        return self._env_here
+
     def close(self) -> None:
         self._resources.close()
 
@@ -86,6 +95,7 @@ class WorkerPool:
             spec=setup.config.spec,
             source=setup.supply.source.portable(),
             noise=setup.noise_spec,
+            encoder=setup.custom.encoder,
             weights=self.weights(),
             signals=self._signals,
             objects=self._objects,
