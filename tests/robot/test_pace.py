@@ -1,6 +1,8 @@
 """Keeping a rate, on a clock that the tests move. A period is 20 ms."""
 
 import math
+import queue
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from toy_envs import Counter
 
 from gambol.envs.pace import Pace, Paced
+from gambol.envs.right_of_way import RightOfWay
 
 
 def play(thinking, *, step_ends=lambda now: now, episode=99, reset_ms=0):
@@ -75,6 +78,12 @@ def test_an_env_that_waits_for_its_own_clock_is_never_held_up(step_ends, expecte
     assert misses(pace) == [(2, 15)]
 
 
+def test_one_late_observation_does_not_delay_the_actions_after_it():
+    pace, sent = play([1] * 5, step_ends=lambda now: next_tick(now) + 12 * (now == 21))
+    assert sent == pytest.approx([1, 21, 53, 61, 81])
+    assert misses(pace) == [(2, 12)]
+
+
 def test_an_env_that_is_too_slow_for_the_rate_misses_every_deadline():
     pace, _ = play([1, 1, 1], step_ends=lambda now: now + 30)
     assert misses(pace) == [(1, 11), (2, 11)]
@@ -84,3 +93,26 @@ def test_neither_a_reset_nor_an_episodes_first_action_is_late():
     pace, sent = play([1, 1, 33, 1], episode=2, reset_ms=500)
     assert sent == pytest.approx([501, 520, 1060, 1080])
     assert (misses(pace), pace.timing.actions) == ([], 2)
+
+
+def test_a_thread_that_gives_way_stands_still_during_a_claim_until_it_ends_or_lapses():
+    way = RightOfWay()
+    orders = queue.SimpleQueue()
+    done = queue.SimpleQueue()
+
+    def work():
+        way.give_way()
+        for order in iter(orders.get, None):
+            done.put(order)
+
+    threading.Thread(target=work, daemon=True).start()
+    way.claim(60)
+    orders.put("first")
+    with pytest.raises(queue.Empty):
+        done.get(timeout=0.05)
+    way.release()
+    assert done.get(timeout=30) == "first"
+    way.claim(0.01)
+    orders.put("second")
+    assert done.get(timeout=30) == "second"
+    orders.put(None)

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium
 
+from gambol.envs.right_of_way import RightOfWay
 from gambol.errors import InputError
 from gambol.storage import Tree
 
 # An action is on time if it reaches the env within this share of a period after its tick. Where the env's own `step`
 # waits for the tick, that is all the time that the policy has.
 TOLERANCE = 0.25
+_SENDING_SECONDS = 1e-3  # for which the env's `step` keeps the right of way, to get its command out
+_ROUNDING = 1e-3  # of a period; a sleep that ends this early has still reached its tick
 
 
 class MissedDeadline(NamedTuple):
@@ -44,6 +47,7 @@ class Pace:
         self.period = 1 / rate
         self.step = 0
         self.timing = Timing()
+        self.right_of_way = RightOfWay()
         self.misses: deque[MissedDeadline] = deque()
 
     def note(self, *, seconds_late: float, interval: float) -> None:
@@ -78,46 +82,53 @@ class Pace:
 class Paced(gymnasium.Wrapper):
     """Passes on one action at each tick of a `Pace`, whether the env's `step` waits for a clock or returns at once.
 
-    The ticks start when `reset` returns. A late action does not move them, and the ticks that it has missed are not
-    made up for. A `step` that returns after the next tick does move them, so an env's own clock is never held up.
+    The ticks start when `reset` returns. An action is due at the first tick after the one before it was sent, or when
+    that one's `step` returns if that is later. So ticks that were missed are not made up for, and an env that keeps its
+    own time is not held up. From each observation until its action is ready, this thread has the right of way.
     """
 
     def __init__(self, env: gymnasium.Env, pace: Pace) -> None:
         super().__init__(env)
         self._pace = pace
-        self._tick = 0.0  # when the next action is due
+        self._first_tick = 0.0
+        self._due = 0.0
         self._last_sent: float | None = None
         self._overrun = 0.0  # the seconds by which the env's last step took longer than a period
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._pace.right_of_way.release()
         result = self.env.reset(seed=seed, options=options)
-        self._tick = time.perf_counter()
+        self._pace.right_of_way.claim(self._pace.period)
+        self._first_tick = time.perf_counter()
+        self._due = self._first_tick
         self._last_sent = None
         return result
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        period = self._pace.period
-        if self._last_sent is None and time.perf_counter() - self._tick > TOLERANCE * period:
-            self._pass_ticks_until(time.perf_counter())  # an episode's first action has no deadline, and can wait
-        if (wait := self._tick - time.perf_counter()) > 0:
-            time.sleep(wait)
+        pace = self._pace
+        ready = time.perf_counter()
+        if self._last_sent is None and ready - self._due > TOLERANCE * pace.period:
+            self._due = self._tick_after(ready)  # an episode's first action has no deadline, and can wait
+        if ready < self._due:
+            pace.right_of_way.release()
+            time.sleep(self._due - ready)
 
+        pace.right_of_way.claim(min(_SENDING_SECONDS, TOLERANCE * pace.period))
         sent = time.perf_counter()
         if self._last_sent is not None:
-            self._pace.note(seconds_late=sent - self._tick + self._overrun, interval=sent - self._last_sent)
+            pace.note(seconds_late=sent - self._due + self._overrun, interval=sent - self._last_sent)
         self._last_sent = sent
         result = self.env.step(action)
 
+        pace.right_of_way.claim(pace.period)
         returned = time.perf_counter()
-        self._overrun = max(0.0, returned - sent - period)
-        self._pass_ticks_until(sent)
-        self._tick = max(self._tick, returned)
+        self._overrun = max(0.0, returned - sent - pace.period)
+        self._due = max(self._tick_after(sent), returned)
         return result
 
-    def _pass_ticks_until(self, moment: float) -> None:
-        """Move on by at least one tick, to the first after `moment`."""
+    def _tick_after(self, moment: float) -> float:
         period = self._pace.period
-        self._tick += period * (1 + max(0, math.floor((moment - self._tick) / period)))
+        return self._first_tick + period * math.floor((moment - self._first_tick) / period + 1 + _ROUNDING)
 
 
 def paced(env: Any, pace: Pace | None, name: str) -> Any:

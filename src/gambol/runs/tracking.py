@@ -63,6 +63,10 @@ class Tracker:
             if sender.is_alive():
                 log.warning(f"{self._kind} has not taken all rows within {_FINISH_SECONDS} s, and may lack the last.")
 
+    def prepare_thread(self, prepare: Callable[[], None]) -> None:
+        """Have `prepare` called in the thread that sends the rows."""
+        self._calls.put(prepare)
+
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         """Send one row. Values that are not finite are left out."""
         self._last_step = step

@@ -11,11 +11,21 @@ from gambol.training.objects import TrainingObjects
 
 
 @overload
-def build_algorithm(config: Config, policy: Policy, signals: Sequence[Any], objects: TrainingObjects | None, *, envs: int, supply: EnvSupply) -> Algorithm: ...
+def build_algorithm(
+    config: Config,
+    policy: Policy,
+    signals: Sequence[Any],
+    objects: TrainingObjects | None,
+    *,
+    envs: int,
+    supply: EnvSupply,
+) -> Algorithm: ...
 
 
 @overload
-def build_algorithm(config: Config, policy: Policy, signals: Sequence[Any], objects: TrainingObjects | None, *, envs: int) -> Acting: ...
+def build_algorithm(
+    config: Config, policy: Policy, signals: Sequence[Any], objects: TrainingObjects | None, *, envs: int
+) -> Acting: ...
 
 
 def build_algorithm(

@@ -56,6 +56,8 @@ class Trainer(Job):
             resources.enter_context(threadpool_limits(self.config.run.threads, "blas"))  # the kernels' is loaded by now
             self.placement = open_placement(setup, self.algorithm, self.signals, self.objects, step=self.step)
             resources.enter_context(closing(self.placement))
+            if self.tracker is not None:
+                self.tracker.prepare_thread(self.placement.give_way)
             self.evaluator = resources.enter_context(closing(TrainingEvaluator(setup)))
             self._turns = EvaluationTurns(self.evaluator, self.placement) if has_one_env(self.config) else None
             self._seconds_of_turns = 0.0

@@ -53,6 +53,9 @@ class Placement(ABC):
         """Call the run loop, in the thread that suits this placement, and return when it has ended."""
         run_loop()
 
+    def give_way(self) -> None:  # noqa: B027
+        """In a thread that works beside acting: let acting go first from now on."""
+
     def start(self) -> None:  # noqa: B027
         """Begin the first episodes of a new run. Workers have begun theirs by themselves."""
 

@@ -59,8 +59,15 @@ class RealTime(Placement):
         self._control = ControlLoop(collector, self._envs, actor, self._pace, seed=config.run.seed)
 
     def drive(self, run_loop: Callable[[], Any]) -> None:
+        def learn_beside_acting() -> None:
+            self.give_way()
+            run_loop()
+
         with short_pauses():
-            self._env_thread.serve(run_loop, on_interrupt=self._control.halt)
+            self._env_thread.serve(learn_beside_acting, on_interrupt=self._control.halt)
+
+    def give_way(self) -> None:
+        self._pace.right_of_way.give_way()
 
     def should_stop(self) -> bool:
         return super().should_stop() or self._control.is_halted

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-# How long a thread waits for Python's lock before the other must yield it. The default of 5 ms is paid after every
-# call that releases the lock, and one action makes many such calls.
-_SWITCH_SECONDS = 20e-6
+# How long a thread that wakes up waits for the interpreter's lock before the other must yield it. The default is 5 ms.
+_SWITCH_SECONDS = 100e-6
 
 
 class EnvThread:
