@@ -1,4 +1,4 @@
-"""An env that refuses a second open copy, and logs every call to the file robot.log in the working folder."""
+"""An env that refuses a second open copy and logs every call to robot.log, and one with gauges."""
 
 import json
 import os
@@ -11,8 +11,10 @@ from typing import ClassVar
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from toy_envs import Counter
 
 ROBOT = f"{__file__}:Robot"
+GAUGES = f"{__file__}:Gauges"
 PPO = {"envs": 1, "hidden": [8], "n_steps": 16, "n_epochs": 1, "steps": 96, "eval_episodes": 2, "final_episodes": 2}
 SAC = {"algo": "sac", "hidden": [16], "critic_hidden": [16], "batch_size": 16, "learning_starts": 16, "steps": 96}
 SAC |= {"eval_episodes": 2, "final_episodes": 2}
@@ -91,6 +93,22 @@ class Robot(gymnasium.Env):
         entry = {"call": call, "thread": threading.get_ident(), "time": time.perf_counter(), **details}
         with open("robot.log", "a") as file:
             print(json.dumps(entry), file=file)
+
+
+class Gauges(Counter):
+    """Episodes of 4 steps. "t" counts them from 1, and "bonus" comes only with the last."""
+
+    def __init__(self):
+        super().__init__(length=4)
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"t": 1000}
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        t = int(self.count[0])
+        info = {"t": t, "motor": {"is_hot": t > 3}, "mode": "auto", "pose": np.zeros(3), "<b>$x^$": 1}
+        return *result, info | ({"bonus": 7.5} if t == 4 else {})
 
 
 def stored_steps(run="run"):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import ROOT, rows, train, trainer
+from lone_robot import ROBOT, lives
 from scenes import cache_of
 from toy_envs import AnySpaces, Counter, Walk
 
@@ -102,6 +103,13 @@ def test_workers_in_step_resume_bit_for_bit():
     assert 0 < resumed.results["resumed_from"] <= 96
     assert weights(resumed) == weights(whole)
     assert rows("cut") == rows("whole")
+
+
+def test_one_workers_one_env_logs_its_info_and_never_has_a_second_copy():
+    train(ROBOT, workers=1, envs=1, eval_every=32, log_info="t", out="run")
+    assert lives() == ["open", "close"] * 3  # for its spaces, in the worker, and for the evaluations
+    assert rows("run")[-1].keys() >= {"eval/mean_reward", "info/t"}
+    assert rows("run")[-1]["info_final/t"] == 7
 
 
 class Steps(Signal):

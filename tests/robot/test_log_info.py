@@ -7,30 +7,12 @@ import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import crash_at, rows, train
+from lone_robot import GAUGES, Gauges
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_envs import Counter
 
 import gambol
 from gambol.envs.info import NOT_A_NUMBER, read_numbers
-
-GAUGES = f"{__file__}:Gauges"
-
-
-class Gauges(Counter):
-    """Episodes of 4 steps. "t" counts them from 1, and "bonus" comes only with the last."""
-
-    def __init__(self):
-        super().__init__(length=4)
-
-    def reset(self, **arguments):
-        return super().reset(**arguments)[0], {"t": 1000}
-
-    def step(self, action):
-        *result, _ = super().step(action)
-        t = int(self.count[0])
-        info = {"t": t, "motor": {"is_hot": t > 3}, "mode": "auto", "pose": np.zeros(3), "<b>$x^$": 1}
-        return *result, info | ({"bonus": 7.5} if t == 4 else {})
-
 
 KEYS = ["t", "motor.is_hot", "bonus"]
 EXPECTED = {"info/t": 2.5, "info/motor.is_hot": 0.25, "info/bonus": 7.5}

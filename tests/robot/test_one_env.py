@@ -97,6 +97,20 @@ def test_a_vector_env_of_one_takes_turns_too(mode):
     assert {row["rollout/ep_len_mean"] for row in rows("run")} == {7}
 
 
+def test_action_masks_hold_before_during_and_after_a_turn():
+    class Picky(Robot):
+        action_space = gymnasium.spaces.Discrete(4)
+
+        def action_masks(self):
+            return np.arange(4) == (self.episode + self.t) % 4
+
+        def step(self, action):
+            assert self.action_masks()[action]
+            return super().step([0.0])
+
+    assert train(Picky, eval_every=16, **PPO).steps == 96
+
+
 def test_an_env_that_is_already_made_takes_turns_and_stays_open():
     robot = Robot()
     agent = train(robot, out="run", eval_every=32, **SAC)
@@ -207,6 +221,15 @@ def test_a_simulators_actions_are_not_replayed_on_another_env():
     crash("Pendulum-v1", **PPO)
     resume(Twin, final_episodes=0, eval_every=0)
     assert len(calls("step")) == 96 - 32
+
+
+def test_nor_are_they_replayed_under_a_wrapper_of_the_users(notices):
+    class Bridge(gymnasium.Wrapper):
+        pass
+
+    crash("Pendulum-v1", **PPO)
+    resume(None, wrappers=[Bridge], final_episodes=0, eval_every=0)
+    assert "may be a robot" in notices()[-1]
 
 
 def test_a_lower_cap_holds_for_the_episodes_that_are_stored(notices):

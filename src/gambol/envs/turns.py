@@ -13,7 +13,7 @@ class SharedEnv:
     """An `EnvBatch` of one env, which it lends out between two episodes.
 
     The loan falls within the step that ends an episode, after its final observation and before the next reset. So
-    whoever steps this batch sees nothing of it.
+    whoever steps this batch sees nothing of it. It needs no `step_without`, since one env never waits for another.
     """
 
     def __init__(self, envs: LendableEnvs) -> None:

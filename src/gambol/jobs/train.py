@@ -1,6 +1,7 @@
 """`train`: wire a trainer to the run loop, from the first rollout to the report."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -59,13 +60,13 @@ def run_training(
         resume_command=partial(_resume_command, setup),
         tracker=trainer.tracker,
     )
-    with run.opened():
+    with run.opened(), closing(trainer.placement):  # after a stop, a robot should not wait for the tracker
         with Display(headline(trainer, folder), first_step, config.run.steps, quiet=quiet) as display, run.listening():
             trainer.placement.drive(partial(run.learn, trainer, show=display.update))
         if run.is_asked_to_stop:  # too late for the last update to notice
             raise KeyboardInterrupt
         figures, evaluation = trainer.closing_evaluation()
-        trainer.placement.close()  # a robot should not wait for the report
+        trainer.placement.close()  # nor for the report
         run.write_events(trainer)
         trainer.info_statistics.warn_of_unseen_keys()
         seconds = trainer.stopwatch.total

@@ -54,9 +54,10 @@ def describe_timing(results: Mapping[str, Any]) -> dict[str, str]:
     """Label the figures of a command that ran in real time."""
     lines = {}
     if "actions_on_time" in results:
-        lines["on time"] = f"{results['actions_on_time']:.2%} at {number(results['control_hz'])} Hz"
-        missed = results["missed_deadlines"]
-        lines["missed deadlines"] = f"{missed:,}, by up to {number(results['worst_late_ms'])} ms" if missed else "none"
+        lines["on time"] = f"{results['actions_on_time']:.2%}"
+        lines["missed deadlines"] = f"{results['missed_deadlines']:,}"
+        lines["longest delay"] = f"{results['worst_late_ms']:.1f} ms"
+        lines["control rate"] = f"{results['control_hz']:,.1f} Hz"
     if "updates_per_step" in results:
         lines["updates per step"] = number(results["updates_per_step"])
     return lines

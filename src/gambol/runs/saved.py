@@ -28,7 +28,8 @@ _CARDS = {
         usage='world = gambol.load("hf://OWNER/NAME")\nframes = world.predict(context, actions)',
     ),
 }
-_PRIVATE_OPTIONS = ("address", "demos", "init", "objects", "weights")  # hosts and paths, kept off a public card
+# Hosts, paths and projects, which are kept off a public card.
+_PRIVATE_OPTIONS = ("address", "demos", "init", "objects", "tracker_project", "weights")
 
 
 def holds_saved(name: str) -> bool:

@@ -1,6 +1,7 @@
 """The lines that a training run prints before its progress."""
 
 from gambol.runs.folder import RunFolder
+from gambol.training.one_env import has_one_env
 from gambol.training.trainer import Trainer
 
 
@@ -16,11 +17,18 @@ def headline(trainer: Trainer, folder: RunFolder | None) -> dict[str, str]:
         "sees": _what_it_sees(trainer),
         "signals": ", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals),
         **trainer.algorithm.describe(),
-        "envs": trainer.placement.description,
+        "envs": _envs(trainer),
         "backend": f"{backend.name} ({backend.reason})",
+        "tracker": trainer.config.watch.tracker or "",
         "run": "" if folder is None else str(folder.path),
     }
     return {topic: text for topic, text in lines.items() if text}
+
+
+def _envs(trainer: Trainer) -> str:
+    takes_turns = has_one_env(trainer.config) and trainer.evaluator.interval and not trainer.config.workers.workers
+    note = "; evaluations take turns on it" if takes_turns else ""
+    return trainer.placement.description + note
 
 
 def _exploration(trainer: Trainer) -> str:

@@ -55,11 +55,12 @@ def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, c
         )
     wrappers = given.get("wrappers") if custom.wrappers is None else custom.wrappers
     source = stored_source(env_name, config.env, env, given.get("env_kwargs"), wrappers)
+    is_same = is_same_env(source.name, env_name) and given.get("wrappers", config.env.wrappers) == config.env.wrappers
     config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
     if source.is_instance and not has_one_env(config):
         config = config.replace(eval_every=0)
     supply = EnvSupply(source, envs=config.env.envs, native=config.env.vector == "native")
-    if not is_same_env(source.name, env_name):  # what was safe to replay in a simulator is not on the robot
+    if not is_same:  # what was safe to replay in a simulator is not on the robot
         config = without_unasked_replay(config, settings, supply)
     return TrainingSetup(config, supply, custom)
 
