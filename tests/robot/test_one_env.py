@@ -139,7 +139,7 @@ def test_each_command_follows_the_run_and_opens_the_env_once(run):
     with av.open("robot.mp4") as video:
         assert len(list(video.decode(video=0))) == 8
     status, message = run("eval", "run", "--env", ROBOT, "--envs", 2)
-    assert (status, "FileExistsError" in message) == (2, True)
+    assert (status, "copy 2 of 2" in message) == (2, True)
     assert lives() == ONCE * (len(commands) + 1)
 
 

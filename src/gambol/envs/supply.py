@@ -148,11 +148,18 @@ class EnvSupply:
                 batch = VectorEnvs(first, self.name, owns=owns, info_keys=info_keys)
             else:
                 while len(envs) < count:
-                    envs.append(self.source.make())
+                    envs.append(self._make_further(number=len(envs) + 1, count=count))
                     unfinished.callback(envs[-1].close)
                 batch = LocalEnvs(envs, self.name, owns=owns, info_keys=info_keys, **settings)
             unfinished.pop_all()
         return batch
+
+    def _make_further(self, *, number: int, count: int) -> AnyEnv:
+        try:
+            return self.source.make()
+        except InputError as error:
+            hint = f"That was copy {number} of {count}. If there can be only one, as of a robot, give --envs 1."
+            raise InputError(f"{error}\n{hint}") from error.__cause__
 
     def _second_core_pays(self, count: int, steps: int) -> bool:
         """Time a few steps. Only well-known simulators are tried: another env may share state, or be a robot."""
