@@ -18,7 +18,7 @@ LONGEST_SIDE = 96  # to which larger frames shrink, unless --size says otherwise
 _MAX_CHUNK = 256
 _PLANS_PER_CHUNK = 4
 _TARGET_INPUT_NOISE = 0.2
-_NEEDS_ENV = ("env_kwargs", "wrappers", "pixels", "episodes")
+_NEEDS_ENV = ("env_kwargs", "wrappers", "pixels", "real_time", "episodes")
 
 
 def _as_in_every_command(name: str) -> Any:
@@ -120,6 +120,7 @@ class PlayOptions:
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
     wrappers: tuple[str, ...] = option((), values.names, OPTIONS["wrappers"].help)
     pixels: bool = option(False, switch, OPTIONS["pixels"].help)
+    real_time: float | None = option(None, OPTIONS["real_time"].parse, "step the env at this many Hz, also in `eval`")
     episodes: int = option(20, whole(0, 10**6), "episodes to play at the end; 0 only takes the env's spaces")
 
 
@@ -198,6 +199,7 @@ class ImitationConfig:
                 "env_kwargs": play.env_kwargs,
                 "wrappers": play.wrappers,
                 "pixels": play.pixels,
+                "real_time": play.real_time,
                 "image_size": LONGEST_SIDE if self.columns.size is None else max(self.columns.size),
                 "frame_stack": 1,
                 "max_action_change": self.policy.max_action_change,
