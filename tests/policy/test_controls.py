@@ -47,16 +47,16 @@ def scrambled(agent):
 def test_no_draw_breaks_the_limit_and_draws_can_be_recovered(share, low, width, seed):
     space = spaces.Box(np.float32(low), np.float32(low + width), (3,))
     layout = ActionLayout(space)
-    control = ActionControl(layout, ControlOptions(max_action_change=share))
+    control = ActionControl(layout, ControlOptions(max_action_change=share), spreads=True)
     rng = np.random.default_rng(seed)
     last = torch.tensor(rng.normal(size=(50, 1, 3)).clip(-1, 1), dtype=torch.float32)
     draws = torch.tensor(2 * rng.normal(size=(50, 3)), dtype=torch.float32)
     before = layout.to_batch(last[:, 0].numpy()).astype(float)
-    for limit in (control.spread, control.clip):
+    for limit in (control.limit, control.clip):
         changes = np.abs(layout.to_batch(limit(draws, last).numpy()) - before) / (space.high.astype(float) - space.low)
         assert 0.5 * share < changes.max() <= share
     torch.testing.assert_close(
-        control.draws_for(control.spread(draws, last), last), draws.clamp(-1, 1), atol=1e-3, rtol=0
+        control.draws_for(control.limit(draws, last), last), draws.clamp(-1, 1), atol=1e-3, rtol=0
     )
 
 

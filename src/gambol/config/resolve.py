@@ -50,6 +50,7 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "off_policy": (lambda config, _: config.spec.is_off_policy, "needs --algo sac, which learns while the env goes on"),
     "tracker": (lambda config, _: config.watch.tracker is not None, "has no effect without --tracker"),
     "workers": (lambda config, _: config.workers.workers > 0, "has no effect without --workers"),
+    "demos": (lambda config, _: getattr(config.algorithm, "demos", None) is not None, "has no effect without --demos"),
     "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),

@@ -88,7 +88,7 @@ class Algorithm(Acting, ABC):
                 "Give a function that makes one env."
             )
 
-    def start(self) -> None:  # noqa: B027
+    def start(self) -> None:
         """Prepare a new run. A resumed one loads its state instead."""
 
     @abstractmethod
@@ -102,10 +102,10 @@ class Algorithm(Acting, ABC):
     @abstractmethod
     def load_state_dict(self, state: Tree) -> None: ...
 
-    def save_files(self, folder: RunFolder) -> None:  # noqa: B027
+    def save_files(self, folder: RunFolder) -> None:
         """Just before `state_dict` goes into a checkpoint, write any state that is too large for it."""
 
-    def load_files(self, state: Tree, checkpoints: Path) -> None:  # noqa: B027
+    def load_files(self, state: Tree, checkpoints: Path) -> None:
         """After `load_state_dict`, read what `save_files` wrote into the folder of `checkpoints`."""
 
     def learning_rate(self, remaining: float) -> float:

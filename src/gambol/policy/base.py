@@ -29,10 +29,12 @@ class BasePolicy(nn.Module, ABC):
 
     Attributes:
         control: The limit, the last actions and the hold.
+        spreads_draws: How a limit on change reads a draw, as `ActionControl`'s `spreads`.
         prior_dims: The number of values that an action prior works on.
         has_seen_masks: Whether it was trained with action masks, and so needs them to act.
     """
 
+    spreads_draws = False
     low: Tensor  # `low` and `high` bound the continuous values of an action row.
     high: Tensor
 
@@ -40,7 +42,7 @@ class BasePolicy(nn.Module, ABC):
         super().__init__()
         self.observations = ObservationLayout(observation_space)
         self.actions = ActionLayout(action_space)
-        self.control = ActionControl(self.actions, control or ControlOptions())
+        self.control = ActionControl(self.actions, control or ControlOptions(), spreads=self.spreads_draws)
         self.prior_dims = 0
         self.has_seen_masks = False
         self.register_buffer("low", torch.tensor(self.actions.unit_low), persistent=False)
@@ -75,8 +77,8 @@ class BasePolicy(nn.Module, ABC):
         return {name: self.low.new_zeros(envs, *shape) for name, shape in self.state_shapes.items()}
 
     def limit(self, draws: Tensor, last_actions: Tensor) -> Tensor:
-        """Turn draws into actions within the limit on change. Here a draw is the action that the policy wants."""
-        return self.control.clip(draws, last_actions)
+        """Turn draws into actions within the limit on change."""
+        return self.control.limit(draws, last_actions)
 
     def send(self, draws: Tensor, state: State) -> tuple[Tensor, State]:
         """Return the actions that these draws stand for, and the state that remembers them."""

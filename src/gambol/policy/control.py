@@ -24,6 +24,10 @@ class ActionControl(nn.Module):
     The last actions are (envs, history, outputs), oldest first: the continuous values, scaled to [-1, 1], and then
     each choice one-hot. They start as zeros, so an episode's first action changes from the middle of the range.
 
+    Args:
+        spreads: Whether a draw names a place within the interval that the limit allows. Otherwise it is the action
+            that the policy wants, which the limit clips.
+
     Attributes:
         history: How many last actions the state holds. A limit needs at least one.
         repeat: The env steps for which each action is sent.
@@ -34,9 +38,10 @@ class ActionControl(nn.Module):
     high: Tensor
     reach: Tensor
 
-    def __init__(self, layout: ActionLayout, options: ControlOptions) -> None:
+    def __init__(self, layout: ActionLayout, options: ControlOptions, *, spreads: bool = False) -> None:
         super().__init__()
         self._layout = layout
+        self._spreads = spreads
         self.options = options
         self.repeat = options.action_repeat
         self.has_limit = options.max_action_change is not None and layout.dims > 0
@@ -77,20 +82,22 @@ class ActionControl(nn.Module):
         lowest, highest = self._reachable(last_actions)
         return self._with_values(actions, actions[:, : self._layout.dims].maximum(lowest).minimum(highest))
 
-    def spread(self, draws: Tensor, last_actions: Tensor) -> Tensor:
-        """Map each continuous draw from [-1, 1] onto the interval that the limit allows.
-
-        Unlike clipping, this gives every draw an action of its own, so values have a slope everywhere.
-        """
+    def limit(self, draws: Tensor, last_actions: Tensor) -> Tensor:
+        """Turn draws (envs, width) into actions that keep to the limit."""
+        if not self._spreads:
+            return self.clip(draws, last_actions)
         lowest, highest = self._reachable(last_actions)
         shares = (draws[:, : self._layout.dims].clamp(-1, 1) + 1) / 2
-        return self._with_values(draws, lowest + shares * (highest - lowest))
+        return self._with_values(draws, torch.lerp(lowest, highest, shares))
 
     def draws_for(self, actions: Tensor, last_actions: Tensor) -> Tensor:
-        """Invert `spread`. A draw lies outside [-1, 1] where its action breaks the limit."""
+        """Return the draws that come nearest to these actions."""
+        if not self._spreads:
+            return actions
         lowest, highest = self._reachable(last_actions)
         widths = (highest - lowest).clamp(min=_ROW_ROUNDING)
-        return self._with_values(actions, (2 * actions[:, : self._layout.dims] - lowest - highest) / widths)
+        draws = (2 * actions[:, : self._layout.dims] - lowest - highest) / widths
+        return self._with_values(actions, draws.clamp(-1, 1))
 
     def remember(self, state: State, actions: Tensor) -> State:
         """Return the state after these actions (envs, width) were sent."""

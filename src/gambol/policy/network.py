@@ -38,9 +38,10 @@ class Policy(BasePolicy):
     critic has one output for each reward signal. Weights are zero until `initialize` or `load_state_dict`.
 
     Under a limit on change, a draw in [-1, 1] names a place within the interval that the last action can reach. The
-    likelihoods, the prior and SAC's critics all work on draws, so to a learner the limit is a part of the env.
+    likelihoods and the prior work on draws, so to a learner the limit is a part of the env.
     """
 
+    spreads_draws = True
     prior_weights: Tensor
     prior_variance: Tensor
 
@@ -162,9 +163,6 @@ class Policy(BasePolicy):
         if self.memory_width:
             shapes["memory"] = (self.memory_width,)
         return shapes | super().state_shapes
-
-    def limit(self, draws: Tensor, last_actions: Tensor) -> Tensor:
-        return self.control.spread(draws, last_actions)
 
     def stand_in(self, field: Field) -> Tensor:
         """Return the first category, black in an image, or else the mean of training."""

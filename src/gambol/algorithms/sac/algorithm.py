@@ -10,6 +10,7 @@ import torch
 
 from gambol.actors.policy import PolicyActor
 from gambol.algorithms.sac.batches import ReplayMemory, check_buffer_size
+from gambol.algorithms.sac.cloning import cloning_batch
 from gambol.algorithms.sac.emission import MAX_LAGS, EmittingLearner, Past
 from gambol.algorithms.sac.features import encode, vector_features
 from gambol.algorithms.sac.learner import Batch, Learner
@@ -31,6 +32,8 @@ from gambol.runs.seeds import derive_seed
 from gambol.storage import Tree
 
 _BATCHES_PER_DRAW = 16  # drawing several batches at once spreads numpy's overhead over them
+_FIRST_CLONING_STEPS = 1000
+_UPDATES_PER_CLONING = 4
 
 
 class SACActing(Acting):
@@ -57,8 +60,8 @@ class SACActing(Acting):
 class SAC(OffPolicyAlgorithm, SACActing):
     """Acts with any noise, and learns with white noise of its own, so the noise of acting biases nothing.
 
-    A policy that comes from `--init` has no critics yet. They learn from its first step on, while the actor waits
-    until `learning_starts`, so that it follows no gradient of an untrained critic.
+    A policy that comes from `--init` or from cloning has no critics yet. They learn from its first step on, while the
+    actor waits until `learning_starts`, so that it follows no gradient of an untrained critic.
     """
 
     options: SACOptions
@@ -111,7 +114,13 @@ class SAC(OffPolicyAlgorithm, SACActing):
         return {"replay": "; ".join(parts)}
 
     def start(self) -> None:
+        """With `cloning`, a new actor is fitted to the demonstrations, so that its first episodes have a purpose."""
         self.replay.read_demonstrations()
+        if self._clones and self.config.run.init is None:
+            for done in range(_FIRST_CLONING_STEPS):
+                self._clone(
+                    weight=self.options.cloning, learning_rate=self.learning_rate(1 - done / _FIRST_CLONING_STEPS)
+                )
 
     def store(self, rollout: Rollout) -> None:
         self.steps += rollout.steps
@@ -125,12 +134,17 @@ class SAC(OffPolicyAlgorithm, SACActing):
     def updates_due(self) -> int:
         options = self.options
         first = options.learning_starts
-        if self.config.run.init is not None:
+        if self.config.run.init is not None or self._clones:
             first = min(first, options.batch_size)
         return max(0, math.floor((self.steps - first) * options.updates_per_step) - self.updates_made)
 
     def update(self, count: int, remaining: float) -> dict[str, float]:
         learning_rate = self.learning_rate(remaining)
+        if self._clones:
+            made = self.updates_made
+            for _ in range((made + count) // _UPDATES_PER_CLONING - made // _UPDATES_PER_CLONING):
+                # The weight fades, so that the policy can become better than its demonstrations.
+                self._clone(weight=self.options.cloning * remaining, learning_rate=learning_rate)
         if self._kernel is not None:
             for done in range(0, count, _BATCHES_PER_DRAW):
                 self._update_compiled(batches=min(_BATCHES_PER_DRAW, count - done), learning_rate=learning_rate)
@@ -189,6 +203,14 @@ class SAC(OffPolicyAlgorithm, SACActing):
     @property
     def _trains_actor(self) -> bool:
         return self.steps > self.options.learning_starts
+
+    @property
+    def _clones(self) -> bool:
+        return self.options.cloning > 0 and self.replay.has_demonstrations
+
+    def _clone(self, *, weight: float, learning_rate: float) -> None:
+        features, actions = cloning_batch(self.policy, *self.replay.draw_demonstrated(), self.generator)
+        self.learner.clone(features, actions, weight=weight, learning_rate=learning_rate)
 
     def _white_noise(self, rows: int) -> np.ndarray:
         return self.generator.standard_normal((2, rows, self.policy.actions.dims), np.float32)

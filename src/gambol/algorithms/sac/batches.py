@@ -21,7 +21,15 @@ from gambol.learn.replay.files import ReplayFiles
 from gambol.learn.replay.hindsight import Hindsight
 from gambol.learn.replay.return_scale import LARGEST_RETURN, ReturnScale
 from gambol.learn.replay.states import StateCodec
-from gambol.learn.replay.transitions import Experience, ReplayBatch, Segment, States, split_rollout, step_columns
+from gambol.learn.replay.transitions import (
+    ACTION,
+    Experience,
+    ReplayBatch,
+    Segment,
+    States,
+    split_rollout,
+    step_columns,
+)
 from gambol.learn.rollout import Rollout
 from gambol.policy.network import Policy
 from gambol.runs.folder import RunFolder
@@ -100,6 +108,10 @@ class ReplayMemory:
         capacity = math.ceil(rows / config.all_envs) + 2 * config.learn.n_steps + _LEAST_ROWS
         self._add_source(_OWN, envs=config.all_envs, capacity=capacity, recency=options.recency)
 
+    @property
+    def has_demonstrations(self) -> bool:
+        return _DEMOS in self.sources
+
     def read_demonstrations(self) -> None:
         """At the start of a run. From then on they are in its checkpoints, and their files are not read again."""
         if self._options.demos is None:
@@ -127,6 +139,12 @@ class ReplayMemory:
         shares = {_OWN: size - size // 2, _DEMOS: size // 2} if _DEMOS in self.sources and size > 1 else {_OWN: size}
         parts = [self._draw_from(self.sources[name], batches * share, lags=lags) for name, share in shares.items()]
         return parts[0] if len(parts) == 1 else _interleave(parts, batches=batches)
+
+    def draw_demonstrated(self) -> tuple[States, np.ndarray]:
+        """One batch of the demonstrations' states, under their own goals, and the actions that were taken in them."""
+        experience = self.sources[_DEMOS]
+        indices = experience.buffer.draw(self._options.batch_size, self._generator, history=self._codec.history)
+        return experience.states(indices), experience.buffer.read(ACTION, indices)
 
     def restart(self, envs: np.ndarray) -> None:
         """The envs of this mask have left their episodes. What they did so far stays, as if cut by a time limit."""

@@ -16,7 +16,7 @@ from gambol.policy.control import LAST_ACTIONS
 from gambol.policy.network import Policy
 from gambol.spaces.observations import Observations
 
-_OUTSIDE = 1.05  # on actions scaled to [-1, 1]
+_OUTSIDE = 1.05  # times a bound
 _NOTABLE_SHARE = 0.01
 
 
@@ -28,16 +28,15 @@ def read_segments(path: Path, policy: Policy, goals: Goals | None, *, action_rat
     for recorded in read_episodes(path, policy.observations, policy.actions):
         episode = _with_held_actions(_with_rewards(recorded, goals, path), repeat=policy.control.repeat)
         actions = episode.actions.clip(-1, 1)
-        observations, draws = _with_last_actions(policy, episode.observations, actions)
         steps += len(actions)
         outside += int((np.abs(episode.actions) > _OUTSIDE).any(axis=1).sum())
-        too_fast += int((np.abs(draws) > _OUTSIDE).any(axis=1).sum())
+        too_fast += _count_too_fast(actions, policy.control.options.max_action_change)
         jitter = np.concatenate([[0.0], policy.actions.jitter(actions[1:], actions[:-1])])
         yield Segment(
             env=0,
-            observations=observations,
-            prior_means=_prior_means(policy, draws),
-            actions=draws,
+            observations=_with_last_actions(policy, episode.observations, actions),
+            prior_means=_prior_means(policy, actions),
+            actions=actions,
             rewards=np.asarray(episode.rewards, np.float64),
             penalties=action_rate_penalty * jitter,
             bonuses=np.zeros(len(actions)),
@@ -53,7 +52,7 @@ def read_segments(path: Path, policy: Policy, goals: Goals | None, *, action_rat
     if too_fast > _NOTABLE_SHARE * steps:
         log.warning(
             f"{too_fast:,} of the {steps:,} actions in {path} change by more than --max-action-change allows. "
-            "The policy keeps to the limit, so it cannot follow them there."
+            "The policy cannot follow them there, and may overrate such moves. If you can, record within the limit."
         )
 
 
@@ -63,7 +62,7 @@ def _with_rewards(episode: Demonstration, goals: Goals | None, path: Path) -> De
     if goals is None:
         raise InputError(
             f"{path} holds no rewards, and only a goal env can work them out. Record the episodes with their "
-            f"rewards, or imitate them with --signals gail:demos={path}"
+            f"rewards, or imitate them with `gambol imitate` or --signals gail:demos={path}"
         )
     observations = episode.observations
     return episode._replace(rewards=goals.rewards(observations[ACHIEVED_GOAL][1:], observations[DESIRED_GOAL][1:]))
@@ -82,21 +81,19 @@ def _with_held_actions(episode: Demonstration, *, repeat: int) -> Demonstration:
     )
 
 
-def _with_last_actions(
-    policy: Policy, observations: Observations, actions: np.ndarray
-) -> tuple[Observations, np.ndarray]:
-    """Add the last actions to an episode's observations, and return the draws that would have given its actions.
+def _with_last_actions(policy: Policy, observations: Observations, actions: np.ndarray) -> Observations:
+    if not policy.control.history:
+        return observations
+    last_actions = policy.control.episode_history(to_tensor(actions, policy.device))
+    return observations | {LAST_ACTIONS: last_actions.cpu().numpy()}
 
-    Where an action breaks the limit on change, its draw lies outside [-1, 1]. Clipping it would teach the critics that
-    a legal draw has the effect of that jump.
-    """
-    control = policy.control
-    if not control.history:
-        return observations, actions
-    sent = to_tensor(actions, policy.device)
-    last_actions = control.episode_history(sent)
-    draws = control.draws_for(sent, last_actions[:-1]) if control.has_limit else sent
-    return observations | {LAST_ACTIONS: last_actions.cpu().numpy()}, draws.cpu().numpy()
+
+def _count_too_fast(actions: np.ndarray, max_change: float | None) -> int:
+    """How many of an episode's actions break the limit on change. The first changes from the middle of the range."""
+    if max_change is None:
+        return 0
+    shares = np.abs(np.diff(actions, axis=0, prepend=0)) / 2
+    return int((shares > _OUTSIDE * max_change).any(axis=1).sum())
 
 
 def _prior_means(policy: Policy, actions: np.ndarray) -> np.ndarray:

@@ -101,13 +101,22 @@ class Learner:
         if trains_actor and self.updates % self.settings.actor_period == 0:
             self._update_actor(batch.features.detach(), noise[1], learning_rate)
 
+    def clone(self, features: Tensor, actions: Tensor, *, weight: float, learning_rate: float) -> None:
+        """Take a step on weight · Σ (the policy's most likely action − action)². It trains any encoder too.
+
+        The step shares Adam's moments with the actor's other steps, so `weight` sets the balance between them.
+        """
+        mean, _ = self._gaussian(features)
+        optimizers = [self.actor_optimizer]
+        if self.encoder_optimizer is not None:
+            optimizers.append(self.encoder_optimizer)
+        _descend(weight * (mean.tanh() - actions).square().sum(), optimizers, learning_rate)
+        for layer in self.actor.hidden:
+            normalize_rows(layer.weight)
+
     def sample(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return the policy's actions (batch, dims) for this noise, and their log-likelihoods (batch,)."""
-        hidden, mean = self.actor.forward(features)
-        std = self.std.forward(hidden)
-        if self.prior_variance is not None:
-            mean, std = gaussian.fuse(mean, std, features[:, -self.dims :], self.prior_variance)
-        return squashed_sample(mean, std, noise)
+        return squashed_sample(*self._gaussian(features), noise)
 
     def critic_loss(self, batch: Batch[Tensor], noise: Tensor) -> Tensor:
         """Each critic's cross-entropy (2, batch) with the distribution of r + γⁿ·(Z(s′, a′) − α·log π(a′|s′)).
@@ -167,6 +176,14 @@ class Learner:
         if self.encoder_optimizer is not None:
             optimizers["encoder_optimizer"] = self.encoder_optimizer
         return optimizers
+
+    def _gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and σ before the tanh."""
+        hidden, mean = self.actor.forward(features)
+        std = self.std.forward(hidden)
+        if self.prior_variance is not None:
+            mean, std = gaussian.fuse(mean, std, features[:, -self.dims :], self.prior_variance)
+        return mean, std
 
     def _return_distribution(self, critics: TwinCritics, features: Tensor, actions: Tensor) -> Tensor:
         probabilities = critics.forward(features, actions).softmax(-1)

@@ -10,6 +10,7 @@ from gambol.config.values import optional, real, switch, whole
 
 _UPDATE = settings.Settings()
 _RUN_PER_WARM_UP = 20
+_RUN_PER_CLONED_WARM_UP = 5
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class SACOptions:
     batch_size: int = option(settings.BATCH_SIZE, whole(1, 10**9), "minibatch size")
     buffer_size: int = option(1_000_000, whole(1000, 10**10), "steps that the replay buffer keeps")
     learning_starts: int = option(
-        5000, whole(1, 10**12), "steps before the actor starts to learn; if unset, at most a twentieth of the run"
+        5000,
+        whole(1, 10**12),
+        "steps before the actor starts to learn; if unset, at most a twentieth of the run, or a fifth with --cloning",
     )
     updates_per_step: float = option(1.0, real(0, 1000, above=True), "gradient steps for each step of an env")
     n_step_return: int = option(1, whole(1, 100), "the n of n-step returns")
@@ -36,6 +39,9 @@ class SACOptions:
     )
     her: bool = option(False, switch, "relabel steps with goals that were reached; on for a goal env", needs="goals")
     demos: str | None = option(None, optional(values.path), "recorded episodes that fill half of each batch")
+    cloning: float = option(
+        0.0, real(0, 1000), "weight of imitating the demonstrations' actions; it fades out over the run", needs="demos"
+    )
     temporal_gradient_emission: bool = option(
         False, switch, "let the actor's gradient pass through the prior into its earlier actions", needs="prior"
     )
@@ -57,8 +63,13 @@ DEFAULTS: Values = {
 
 
 def _learning_starts(options: Values) -> int:
-    """A policy that starts to learn too soon can settle on a poor gait, but a short run cannot afford to wait."""
-    return int(max(1, min(options["learning_starts"], options["steps"] // _RUN_PER_WARM_UP)))
+    """A policy that starts to learn too soon can settle on a poor gait, but a short run cannot afford to wait.
+
+    A cloned policy already acts well, so it can wait longer for its critics.
+    """
+    is_cloned = options["demos"] is not None and options["cloning"] > 0
+    longest = options["steps"] // (_RUN_PER_CLONED_WARM_UP if is_cloned else _RUN_PER_WARM_UP)
+    return int(max(1, min(options["learning_starts"], longest)))
 
 
 DERIVED = {"learning_starts": _learning_starts}
@@ -68,7 +79,23 @@ TRAITS: dict[str, Values] = {
     "images": {"buffer_size": 200_000, "batch_size": 64, "updates_per_step": 0.5, "image_features": 64},
 }
 
-PRESETS: dict[str, Values] = {ROBOT_PRESET: ONE_ROBOT}
+PRESETS: dict[str, Values] = {
+    ROBOT_PRESET: {
+        **ONE_ROBOT,
+        # An action shows its effect only some steps later, and a short horizon keeps that effect visible in the values.
+        "gamma": 0.95,
+        "n_step_return": 3,
+        # Smaller networks pay for twice the updates.
+        "hidden": (128, 128),
+        "critic_hidden": (128, 128),
+        "updates_per_step": 2.0,
+        # Precision comes last, from recent steps and a low rate.
+        "recency": 2.0,
+        "learning_rate_floor": 0.05,
+        "init_std": 0.3,
+        "cloning": 2.0,
+    }
+}
 
 # Options that every run has, and why SAC takes no other value for them than its default.
 REFUSED = {

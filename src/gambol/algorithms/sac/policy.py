@@ -15,8 +15,11 @@ LARGEST_ACTION = 0.995  # that the prior's history tells from ±1, where the inv
 class SACPolicy(Policy):
     """It has no critic: SAC's critics belong to the algorithm, and a saved policy does not need them.
 
-    The prior works before the tanh, where the Gaussian is. So its history holds the inverse tanh of each action.
+    The prior works before the tanh, where the Gaussian is. So its history holds the inverse tanh of each draw.
     """
+
+    # Spread draws add up to a random walk, which wastes the first thousands of steps far from where the task is.
+    spreads_draws = False
 
     def build_networks(self) -> None:
         layout = self.actions
