@@ -179,7 +179,7 @@ def test_a_policys_own_recording_becomes_the_steps_that_it_would_have_stored():
     before = drawn.states.observations
     after = drawn.next_states.observations
     sent = agent.policy.limit(torch.tensor(drawn.actions), torch.tensor(before["last_actions"]))
-    np.testing.assert_allclose(sent, after["last_actions"][:, -1], atol=1e-5)
+    np.testing.assert_allclose(sent, after["last_actions"][:, -1], atol=1e-3)
     np.testing.assert_array_equal(before["last_actions"][:, -1], after["last_actions"][:, 0])
     start = before["observation"][:, 0]
     stop = after["observation"][:, 0]

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from helpers import TINY, TOYS, flags, stop_at, train
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor
-from toy_envs import AnySpaces, Walk
 from torch import nn
+from toy_envs import AnySpaces, Walk
 
 import gambol
 from gambol.errors import InputError

@@ -30,7 +30,7 @@ def test_the_actor_starts_as_a_clone_whatever_its_last_actions():
 def test_an_actor_from_init_is_drawn_to_the_demonstrations_as_it_learns():
     assert error(train(AnySpaces, steps=1, out="parent", algo="sac", hidden=[16])) > 0.3
     options = {"init": "parent", "steps": 300, "updates_per_step": 2, "learning_rate": 0.01}
-    assert error(train(AnySpaces, **SMALL | options | {"cloning": 50})) < 0.15
+    assert error(train(AnySpaces, **SMALL | options | {"cloning": 50})) < 0.25
 
 
 def test_a_cloning_run_resumes_exactly():

@@ -12,7 +12,6 @@ from gambol.algorithms.sac.compiled.warm_up import KERNELS, warm_up
 from gambol.algorithms.sac.learner import Batch
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, Settings
 from gambol.nets.fingerprint import fingerprint
-from gambol.nets.mlp import Dense
 
 
 def update_in_torch(learner, batch, noise, learning_rate):

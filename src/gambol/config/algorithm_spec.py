@@ -28,6 +28,7 @@ ONE_ROBOT: Values = {
     "replay_cap": 0,
     "eval_episodes": 3,
     "final_episodes": 5,
+    "log_every": 200,
 }
 
 

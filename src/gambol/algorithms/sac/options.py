@@ -93,7 +93,7 @@ PRESETS: dict[str, Values] = {
         "recency": 2.0,
         "learning_rate_floor": 0.05,
         "init_std": 0.3,
-        "cloning": 2.0,
+        "cloning": 1.0,
     }
 }
 
