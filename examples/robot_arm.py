@@ -1,6 +1,6 @@
 """A robot with latency, wrapped as an env: an arm of two joints that must move to a pose and hold it.
 
-gambol train examples/robot_arm.py:make_env --preset robot --max-action-change 0.1 --steps 20k
+gambol train examples/robot_arm.py:make_env --preset robot
 python examples/robot_arm.py data/arm --episodes 10      # records demonstrations of a PD controller
 
 `ArmDriver` stands in for a vendor's driver. To train a real arm, replace it and keep `ArmEnv`.
