@@ -102,7 +102,7 @@ def test_only_position_targets_run_without_feedback_and_are_learnt_with_noise():
     targets = imitate(write("targets", random_episodes(state=(2,))), chunk=16, replan_every=None).options
     speeds = imitate(record_reaching(episodes=3), chunk=16, replan_every=None).options
     chosen = [(options["replan_every"], options["blend"], options["input_noise"]) for options in (targets, speeds)]
-    assert chosen == [(4, 2, 0.2), (1, 1, 0)]
+    assert chosen == [(4, 2, 0.2), (1, 0, 0)]
 
 
 def test_a_shifted_frame_moves_by_its_shift():

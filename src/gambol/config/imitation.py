@@ -60,7 +60,7 @@ class ChunkOptions:
     blend: int | None = option(
         None,
         automatic(whole(0, _MAX_CHUNK)),
-        "steps over which a chunk fades into the next; half of --replan-every, and at least 1, if unset",
+        "steps over which a chunk fades into the next; half of --replan-every if unset",
     )
     flow_steps: int = option(6, whole(1, 64), "steps from noise to a chunk; 1 gives the mean of the demonstrations")
     width: int = option(128, whole(8, 4096), "of the network's layers")
@@ -80,7 +80,7 @@ class ChunkOptions:
 
     @property
     def blend_steps(self) -> int:
-        return min(max(1, self.period // 2), self.chunk - self.period) if self.blend is None else self.blend
+        return min(self.period // 2, self.chunk - self.period) if self.blend is None else self.blend
 
     def __post_init__(self) -> None:
         overlap = self.chunk - self.period
@@ -169,7 +169,7 @@ class ImitationConfig:
 
         A servo holds a robot to position targets, so those can run for a while without feedback, and a disturbed state
         with an unchanged target shows how to recover. With speeds or forces the policy is itself the feedback loop. It
-        must then look at every step, and noise would teach it to ignore small errors.
+        must then act on every step's observation at once, and noise would teach it to ignore small errors.
         """
         policy = self.policy
         training = self.training

@@ -18,6 +18,8 @@ _MOST_DRAWS = 4
 _LATEST_TIME = 0.9
 _LEAST_NOISE_IN_WEIGHT = 0.3
 _HUBER_FLOOR = 0.01
+_WEIGHT_FACTOR_PER_STEP = 0.7
+_LEAST_WEIGHT = 0.03
 _NOISE_SKEW = 3  # The input noise's size is a uniform number to this power, so it is small in most steps.
 _POINT_NOISE = 0.25  # beside the state's
 _LARGEST_SHIFT = 4  # pixels
@@ -28,12 +30,13 @@ _REBUILDING_WEIGHT = 1.0
 _LEAST_THUMBNAIL_STD = 1.0
 
 
-def flow_loss(predicted: Tensor, codes: Tensor, times: Tensor) -> Tensor:
+def flow_loss(predicted: Tensor, codes: Tensor, times: Tensor, weights: Tensor) -> Tensor:
     """Return the mean of √(‖v̂ − v‖² + c), where a velocity is (code − x) / (1 − t), with a floor under 1 − t.
 
-    The root keeps the steps at which a demonstrator hesitates or slips from outweighing the precise ones.
+    The root keeps the steps at which a demonstrator hesitates or slips from outweighing the precise ones. `weights`
+    has one factor for each value of a code.
     """
-    errors = (predicted - codes).square().mean(dim=-1, keepdim=True)
+    errors = (weights * (predicted - codes).square()).mean(dim=-1, keepdim=True)
     return (errors / (1 - times).clamp(min=_LEAST_NOISE_IN_WEIGHT).square() + _HUBER_FLOOR).sqrt().mean()
 
 
@@ -69,6 +72,7 @@ class Learner:
         self._network = network
         self._device = network.noises.device
         self._input_noise = input_noise
+        self._weights = _code_weights(network).to(self._device)
         self._decoders = [FrameDecoder(torch.from_numpy(frames), generator) for frames in examples]
         self._decoder_modules = nn.ModuleList(self._decoders).to(self._device)
         self._optimizer = Muon(nn.ModuleList([network, self._decoder_modules]))
@@ -104,7 +108,7 @@ class Learner:
         draws = min(_MOST_DRAWS, max(1, _NOISY_CHUNKS_PER_BATCH // size))
         times = self._tensor(_LATEST_TIME * generator.random((draws, size, 1)))
         noisy = times * codes + (1 - times) * self._normal(generator, (draws, *codes.shape))
-        loss = flow_loss(network.denoise(context, noisy, times), codes, times)
+        loss = flow_loss(network.denoise(context, noisy, times), codes, times, self._weights)
 
         metrics = {"loss": loss.item()}
         if rebuilding_losses:
@@ -146,6 +150,15 @@ class Learner:
 
     def _normal(self, generator: np.random.Generator, shape: tuple[int, ...]) -> Tensor:
         return self._tensor(generator.standard_normal(shape, np.float32))
+
+
+def _code_weights(network: ChunkNetwork) -> Tensor:
+    """Where only a chunk's first action is ever played, the later ones count for less. The weights' mean is 1."""
+    options = network.options
+    weights = torch.ones(options.chunk)
+    if options.period == 1:
+        weights = _WEIGHT_FACTOR_PER_STEP ** torch.arange(options.chunk) + _LEAST_WEIGHT
+    return (weights / weights.mean()).repeat_interleave(network.layout.code_width)
 
 
 def shift_frames(frames: np.ndarray, shifts: np.ndarray) -> np.ndarray:
