@@ -44,9 +44,13 @@ def save(name: str, content: dict[str, Any]) -> None:
     (RESULTS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
+def _lock(name: str) -> filelock.FileLock:
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"gambol-benchmark-{name}.lock"))
+
+
 def keep(name: str, key: str, value: Any) -> None:
     """Add one entry to a file that other processes may be adding to."""
-    with filelock.FileLock(Path(tempfile.gettempdir(), f"gambol-benchmark-{name}.lock")):
+    with _lock(name):
         save(name, kept(name) | {key: value})
     print(key, json.dumps(value), flush=True)
 
@@ -80,6 +84,10 @@ def train_and_measure(case: Case, seed: int) -> dict[str, Any]:
     return {key: None if value is None else float(f"{value:.5g}") for key, value in figures.items()}
 
 
+def _is_same_case(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return all(one.get(key) == other[key] for key in Case._fields[1:])
+
+
 class Benchmark:
     """Runs cases over seeds. With --keep, results already in the file are not measured again."""
 
@@ -100,6 +108,7 @@ class Benchmark:
         self._name, self._jobs, self._measure = name, arguments.jobs, measure
         self.parts, self.seeds = getattr(arguments, "parts", []), getattr(arguments, "seeds", None)
         self._kept = json.loads(path.read_text()) if arguments.keep and path.exists() else {}
+        self._keeps = arguments.keep
         self._entries: dict[str, Any] = {}
 
     def run(self, cases: Sequence[Case], seeds: Iterable[int]) -> dict[str, list[dict[str, Any]]]:
@@ -107,9 +116,7 @@ class Benchmark:
         with ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn")) as pool:
             for case in cases:
                 entry = self._entries[case.name] = case._asdict() | {"seeds": {}}
-                same = [
-                    old for old in self._kept.values() if all(old.get(key) == entry[key] for key in case._fields[1:])
-                ]
+                same = [old for old in self._kept.values() if _is_same_case(old, entry)]
                 known = {seed: result for old in same for seed, result in old["seeds"].items()}
                 entry["seeds"] |= known
                 for seed in seeds:
@@ -117,9 +124,19 @@ class Benchmark:
                         pending[pool.submit(self._measure, case, seed)] = entry, seed
             for future in as_completed(pending):
                 entry, seed = pending[future]
-                entry["seeds"] = dict(sorted((entry["seeds"] | {str(seed): future.result()}).items()))
-                save(self._name, self._kept | self._entries)
+                entry["seeds"][str(seed)] = future.result()
+                self._save(entry)
         return {case.name: [self._entries[case.name]["seeds"][str(seed)] for seed in seeds] for case in cases}
+
+    def _save(self, entry: dict[str, Any]) -> None:
+        """With --keep, other processes may be adding other seeds or cases to the same file."""
+        with _lock(self._name):
+            others = kept(self._name) if self._keeps else {}
+            stored = others.get(entry["name"], {})
+            if _is_same_case(stored, entry):
+                entry["seeds"] = stored["seeds"] | entry["seeds"]
+            entry["seeds"] = dict(sorted(entry["seeds"].items()))
+            save(self._name, (others or self._entries) | {entry["name"]: entry})
 
     def finish(self) -> None:
         save(self._name, self._entries)

@@ -5,6 +5,7 @@ run, and go on with --keep.
 """
 
 import statistics
+import time
 
 from harness import EVALUATION_SEED, QUIET, Benchmark, Case, each, mean
 
@@ -13,7 +14,7 @@ SAC = {"HalfCheetah-v5": 6156, "Hopper-v5": 1104, "Walker2d-v5": 690, "Ant-v5": 
 XQC = {"HalfCheetah-v5": 8597, "Hopper-v5": 2828, "Walker2d-v5": 3612, "Ant-v5": 3018}
 SWING_UP = "dm_control/cartpole-swingup_sparse-v0"
 WHITE = {"noise": "WHITE"}
-CURVE_STEPS = 5000
+CURVE = {"eval_every": 5000, "eval_episodes": 5}
 
 
 def case(name, env, *, steps, episodes=10, **options):
@@ -32,23 +33,31 @@ SEEDS = {"push": 3}
 
 
 def measure(case, seed):
-    """The last policy's return without noise, and the training returns along the way as (steps, seconds, return)."""
+    """The last policy's figures without noise, and evaluations along the way as (steps, CPU seconds, return)."""
     import gambol
 
     curve = []
+    clock = {"last": None, "seconds": 0.0}
 
     def watch(metrics):
-        steps = metrics["time/total_timesteps"]
-        if steps % CURVE_STEPS == 0 and "rollout/ep_rew_mean" in metrics:
-            curve.append([steps, round(metrics["time/time_elapsed"]), round(metrics["rollout/ep_rew_mean"], 1)])
+        # The update that ends with an evaluation is left out of the time, which is one update in 600.
+        now = time.process_time()
+        if "eval/mean_reward" in metrics:
+            curve.append(
+                [metrics["time/total_timesteps"], round(clock["seconds"]), round(metrics["eval/mean_reward"], 1)]
+            )
+        elif clock["last"] is not None:
+            clock["seconds"] += now - clock["last"]
+        clock["last"] = now
 
-    agent = gambol.train(case.env, seed=seed, callback=watch, **QUIET | case.options)
+    agent = gambol.train(case.env, seed=seed, callback=watch, **QUIET | CURVE | case.options)
     evaluation = gambol.evaluate(agent, case.env, episodes=case.episodes, seed=EVALUATION_SEED)
     return {
         "return": round(evaluation["return_mean"], 1),
         "success": evaluation["success_rate"],
         "jitter": float(f"{agent.results['jitter']:.4g}"),
-        "seconds": round(agent.results["seconds"]),
+        "policy_jitter": float(f"{evaluation['jitter']:.4g}"),
+        "seconds": round(clock["seconds"]),
         "curve": curve,
     }
 

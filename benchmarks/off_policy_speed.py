@@ -2,9 +2,10 @@
 
 steps     steps per second beside Stable-Baselines3's SAC and SBX's, each at its own defaults
 scaling   the time of a step and of a checkpoint, with a buffer and with one ten times as large
-race      the time to the return that Stable-Baselines3's SAC has at 100k steps; it takes hours
+race-ENV  the time to the return that Stable-Baselines3's SAC has at 100k steps; run off_policy.py's walkers first
 """
 
+import math
 import statistics
 import tempfile
 import time
@@ -23,7 +24,8 @@ PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 RACE_TASKS = ("HalfCheetah-v5", "Walker2d-v5")
 RACE_STEPS = 100_000
 RACE_INTERVAL = 5000
-RACE_EPISODES = 10
+RACE_EPISODES = 5
+RACE_SEEDS = (0,)  # of the peers, since one run of Stable-Baselines3 takes 40 minutes
 
 
 def gambol_speed(rounds):
@@ -91,58 +93,64 @@ def median_difference(totals):
     return statistics.median(after - before for before, after in pairwise(totals))
 
 
-def peer_curve(library, task, seed):
-    """(seconds of training, return without noise) at each interval."""
+def peer_curve(library, task, seed, *, goal=math.inf, patience=math.inf):
+    """(steps, CPU seconds, return without noise) at each interval, until the goal is reached or time is up."""
     import gymnasium
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
     model = peer(library, task, seed)
+    warm_up = 200  # SBX compiles during its first updates, and that is not counted
+    timed_learning(model, warm_up)
     curve = []
     seconds = 0.0
-    for _ in range(RACE_STEPS // RACE_INTERVAL):
-        seconds += timed_learning(model, RACE_INTERVAL)
+    for steps in range(RACE_INTERVAL, RACE_STEPS + 1, RACE_INTERVAL):
+        start = time.process_time()
+        timed_learning(model, steps - model.num_timesteps)
+        seconds += time.process_time() - start
         env = Monitor(gymnasium.make(task))
         env.reset(seed=EVALUATION_SEED)
-        curve.append([round(seconds), round(float(evaluate_policy(model, env, RACE_EPISODES)[0]))])
+        value = float(evaluate_policy(model, env, RACE_EPISODES)[0])
+        curve.append([steps, round(seconds), round(value)])
+        print(library, task, curve[-1], flush=True)
+        if value >= goal or seconds > patience:
+            break
     return curve
 
 
-def gambol_curve(task, seed):
-    import gambol
-
-    curve = []
-
-    def watch(metrics):
-        if "eval/mean_reward" in metrics:
-            seconds = metrics["time/time_elapsed"] - metrics["time/eval_seconds"]
-            curve.append([round(seconds), round(metrics["eval/mean_reward"])])
-
-    options = {"steps": RACE_STEPS, "eval_every": RACE_INTERVAL, "eval_episodes": RACE_EPISODES}
-    gambol.train(task, algo="sac", seed=seed, callback=watch, **QUIET | options)
-    return curve
-
-
-def race(seeds=range(5)):
+def peer_curves(name, task, **limits):
     """Curves that are in the results already are not measured again."""
-    contenders = {"gambol": gambol_curve} | {name: partial(peer_curve, library) for name, library in PEERS.items()}
-    for task in RACE_TASKS:
-        means = {}
-        for name, curve in contenders.items():
-            keys = {seed: f"race {task} {name} {seed}" for seed in seeds}
-            for seed, key in keys.items():
-                if key not in kept(NAME):
-                    with ExitStack() as stack:
-                        keep(NAME, key, process(stack).submit(curve, task, seed).result())
-            points = zip(*(kept(NAME)[key] for key in keys.values()), strict=True)
-            means[name] = [[statistics.fmean(column) for column in zip(*point, strict=True)] for point in points]
-        _, goal = means["Stable-Baselines3"][-1]
-        for name, curve in means.items():
-            seconds = next((seconds for seconds, value in curve if value >= goal), None)
-            print(f"{task}: {name} reaches a mean return of {goal:.0f} after {seconds} s")
+    keys = {seed: f"race {task} {name} {seed}" for seed in RACE_SEEDS}
+    for seed, key in keys.items():
+        if key not in kept(NAME):
+            with ExitStack() as stack:
+                keep(NAME, key, process(stack).submit(peer_curve, PEERS[name], task, seed, **limits).result())
+    return [kept(NAME)[key] for key in keys.values()]
+
+
+def seconds_to(goal, curves):
+    """When the mean of the curves first reaches the goal, or None if it never does."""
+    for points in zip(*curves, strict=False):
+        _, seconds, value = (statistics.fmean(column) for column in zip(*points, strict=True))
+        if value >= goal:
+            return seconds
+    return None
+
+
+def race(task):
+    """SBX is stopped once it has taken twice gambol's time, which settles the comparison."""
+    reference = peer_curves("Stable-Baselines3", task)
+    goal = statistics.fmean(value for *_, (_, _, value) in reference)
+    whole = statistics.fmean(seconds for *_, (_, seconds, _) in reference)
+    runs = kept("off_policy")[task]["seeds"].values()
+    ours = seconds_to(goal, [run["curve"] for run in runs if "curve" in run])
+    print(f"{task}: Stable-Baselines3 has {goal:.0f} after {whole:.0f} s, and gambol after {ours} s")
+    if ours is not None:
+        curves = peer_curves("SBX", task, goal=goal, patience=2 * ours)
+        print(f"{task}: SBX has it after {seconds_to(goal, curves)} s. Its last points are {[c[-1] for c in curves]}")
 
 
 if __name__ == "__main__":
-    parts = {"steps": steps, "scaling": scaling, "race": race}
+    parts = {"steps": steps, "scaling": scaling} | {f"race-{task}": partial(race, task) for task in RACE_TASKS}
     for part in chosen_parts(__doc__, parts, work=NAME).parts:
         parts[part]()
