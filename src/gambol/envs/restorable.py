@@ -1,5 +1,6 @@
 """One env whose episode can be brought back without pickling it."""
 
+import json
 import math
 from typing import Any
 
@@ -12,7 +13,7 @@ from gambol.errors import EnvError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import ObservationLayout
 from gambol.spaces.precision import FLOAT32_MAX
-from gambol.storage import Tree, digest, encode_tree
+from gambol.storage import Tree, digest
 
 _LEGACY = "legacy np_random"  # with its space, this is the name of no attribute
 
@@ -79,7 +80,8 @@ class RestorableEnv:
     def random_states_in_use(self) -> Tree | None:
         """The generators' states, for `reset_with`. None if the env has not drawn from them since before its reset."""
         states = self._random_states()
-        is_unchanged = encode_tree(states) == encode_tree(self._start.get("random_at_reset", {}))
+        at_reset = self._start.get("random_at_reset", {})
+        is_unchanged = json.dumps(states, default=np.ndarray.tolist) == json.dumps(at_reset, default=np.ndarray.tolist)
         return None if is_unchanged else states
 
     def reset_with(self, random_states: Tree) -> None:
