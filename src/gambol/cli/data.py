@@ -22,8 +22,8 @@ def record(arguments: Namespace) -> Outcome:
     options = group_of(RecordOptions, given)
     wrappers = given["wrappers"].value if "wrappers" in given else None
     is_stored = os.path.exists(os.path.expanduser(target)) or is_address(target)
-    if not is_stored and (arguments.env or arguments.checkpoint):
-        raise InputError(f"--env and --checkpoint apply to a run, and there is none at {target}")
+    if not is_stored and (arguments.env or arguments.checkpoint or arguments.encoder):
+        raise InputError(f"--env, --checkpoint and --encoder apply to a run, and there is none at {target}")
     if "size" in given and not options.frames:
         raise InputError("--size has no effect with --no-frames")
     with importing():
@@ -32,7 +32,7 @@ def record(arguments: Namespace) -> Outcome:
         from gambol.runs.folder import numbered_folder
 
     if is_stored and not target.endswith(".py"):
-        agent = load(target, checkpoint=arguments.checkpoint or "latest")
+        agent = load(target, checkpoint=arguments.checkpoint or "latest", encoder=arguments.encoder)
         env = arguments.env
         name = arguments.env or agent.env_name
     else:

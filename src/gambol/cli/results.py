@@ -34,7 +34,7 @@ def export(arguments: Namespace) -> Outcome:
     with importing():
         from gambol.policy.agent import load
 
-    graph = load(arguments.target, checkpoint=arguments.checkpoint).export_onnx(file)
+    graph = load(arguments.target, checkpoint=arguments.checkpoint, encoder=arguments.encoder).export_onnx(file)
     lines = {}
     for label, tensors in (("input", graph["inputs"]), ("output", graph["outputs"])):
         for name, tensor in tensors.items():
