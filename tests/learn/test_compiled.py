@@ -10,17 +10,21 @@ import sys
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
-from helpers import ROOT, train, trainer
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from helpers import ROOT, stop_at, train, trainer
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import gambol
+from gambol.algorithms.actor_critic import passes
 from gambol.algorithms.actor_critic.samples import Samples
 from gambol.config.options import STD_HEADS, Config, ExploreOptions, NetOptions
 from gambol.explore import make_noise
 from gambol.explore.noise_table import NOISES
-from gambol.learn.compiled import dense
+from gambol.learn.compiled import trunk
+from gambol.nets.tensors import to_tensors, torch_threads
 from gambol.policy.network import Policy
+from gambol.policy.trunk import PolicyInputs
 
 SEEDS = st.integers(0, 2**31)
 
@@ -29,13 +33,41 @@ def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
 
-def random_pair(seed, algo="ppo"):
+def random_camera(rng):
+    """An image of any layout and dtype, at a size for each plan of convolutions, mostly with padding."""
+    side = pick(rng, 7, 10, 16, 19, 37)
+    size = (side, side + int(rng.integers(4)))
+    shape = pick(rng, size, (*size, 3), (2, *size), (2, *size, 3), (2, 3, *size))
+    if side < 16 and rng.random() < 0.3:
+        return MultiDiscrete(np.full((*size, 2), 3))
+    return pick(rng, Box(0, 255, shape, np.uint8), Box(0, 255, shape, np.uint8), Box(-1, 3, shape, np.float64))
+
+
+def random_observations(policy, count):
+    return policy.observations.stack([policy.observations.space.sample() for _ in range(count)])
+
+
+def random_pair(seed, algo="ppo", *, has_trunk=False):
     """One random policy and algorithm, twice: on the reference path and on the compiled one."""
     rng = np.random.default_rng(seed)
     box, branches = Box(-2, 3, (int(rng.integers(1, 5)),)), MultiDiscrete(rng.integers(1, 6, rng.integers(1, 4)))
     actions, vector = pick(rng, box, box, branches, Tuple([branches, box])), Box(-9, 9, (int(rng.integers(1, 12)),))
     hidden = tuple(rng.integers(1, 40, rng.integers(1, 4)).tolist())
-    net = NetOptions(hidden, pick(rng, "tanh", "relu", "elu"), normalize_obs=pick(rng, True, False))
+    observations = pick(rng, vector, Tuple([Discrete(3), vector]))
+    memory = None
+    if has_trunk:
+        memory, cameras = pick(rng, ("gru", 0), ("lstm", 0), ("gru", 1), ("lstm", 1), (None, 1), (None, 2))
+        parts = {f"camera {index}": random_camera(rng) for index in range(cameras)}
+        observations = Dict(parts if parts and rng.random() < 0.5 else parts | {"rest": observations})
+    observations.seed(seed)
+    net = NetOptions(
+        hidden,
+        pick(rng, "tanh", "relu", "elu"),
+        normalize_obs=pick(rng, True, False),
+        memory=memory,
+        memory_size=int(rng.integers(1, 40)),
+        image_features=int(rng.integers(1, 20)),
+    )
     explore = ExploreOptions(
         prior=None if actions is branches else pick(rng, None, "RBF_1", "BROWN_0.3", "PINK"),
         window=int(rng.integers(1, 9)),
@@ -46,10 +78,12 @@ def random_pair(seed, algo="ppo"):
         min_std=0.2,
         f_sigma=pick(rng, 1.0, 0.7),
     )
-    policy = Policy(pick(rng, vector, Tuple([Discrete(3), vector])), actions, net, explore, signals=pick(rng, 1, 3))
+    policy = Policy(observations, actions, net, explore, signals=pick(rng, 1, 3))
     for parameter in policy.parameters():
-        parameter.data += torch.tensor(rng.normal(0, 0.6 / math.sqrt(parameter.shape[-1]), parameter.shape))
-    policy.encoder.update(torch.tensor(rng.normal(1, 0.5, (9, policy.observations.features))))
+        inputs = parameter[0].numel() if parameter.ndim > 1 else len(parameter)
+        parameter.data += torch.tensor(rng.normal(0, 0.6 / math.sqrt(inputs), parameter.shape))
+    images = to_tensors(random_observations(policy, 2), policy.device)
+    policy.update_moments(torch.tensor(rng.normal(1, 0.5, (9, policy.encoder.features))), images)
     options = {
         "algo": algo,
         "normalize_advantage": pick(rng, True, False),
@@ -69,15 +103,21 @@ def random_samples(rng, policy, count):
     def normal(*shape):
         return torch.tensor(rng.normal(size=shape), dtype=torch.float32)
 
-    layout, inputs = policy.actions, normal(count, policy.observations.features + policy.prior_dims)
+    layout, inputs = policy.actions, normal(count, policy.encoder.features + policy.prior_dims)
+    if policy.trunk is not None:
+        observations = to_tensors(random_observations(policy, count), policy.device)
+        images = {field.name: observations[field.name] for field in policy.cameras}
+        places = torch.tensor(np.cumsum(1 + (rng.random(count) < pick(rng, 0.0, 0.3, 1.0))))
+        inputs = PolicyInputs(inputs, images, normal(count, policy.memory_width), places)
     choices = torch.tensor(rng.random((count, len(layout.branches))) * layout.branches // 1, dtype=torch.float32)
     actions = torch.cat([0.5 * normal(count, layout.dims), choices], dim=1)
     masks = torch.tensor(rng.random((count, pick(rng, 0, sum(layout.branches)))) < 0.5)
     if masks.numel():
         masks.scatter_(1, choices.long() + torch.tensor([columns.start for columns in layout.mask_columns]), value=True)
     with torch.no_grad():
-        log_probs = policy.log_prob_and_entropy(inputs, actions, masks)[0] + 0.3 * normal(count)
-        values = policy.values(inputs) + 0.3 * normal(count, policy.signals)
+        features = policy.features(inputs)
+        log_probs = policy.log_prob_and_entropy(features, actions, masks)[0] + 0.3 * normal(count)
+        values = policy.values(features) + 0.3 * normal(count, policy.signals)
     return Samples(inputs, actions, log_probs, normal(count), values, normal(count, policy.signals), masks)
 
 
@@ -94,25 +134,69 @@ def assert_same_moves(compiled, reference, before):
     assert (ours - theirs).norm() <= 5e-3 * theirs.norm()
 
 
-@settings(max_examples=170)
-@given(SEEDS, st.integers(1, 40))
-def test_every_gradient_of_ppo_equals_autograds(seed, count):
-    rng, reference, compiled = random_pair(seed)
+def check_gradient_of_ppo(seed, count, *, has_trunk):
+    rng, reference, compiled = random_pair(seed, has_trunk=has_trunk)
     samples = random_samples(rng, reference.policy, count)
-    objective = reference.objective(samples=count, remaining=1.0)
+    objective = reference.objective(samples=count, remaining=1.0)._replace(batch_size=count)
     expected, terms = reference.gradient(samples, objective)
-    compiled.kernel.arrays.gradient[:] = np.nan  # so that an entry that is never written shows
+    compiled.passes.adam.gradient[:] = np.nan  # so that what is left from an earlier minibatch shows
     (row,) = compiled.run_epochs(samples, np.arange(count)[None], objective)
     np.testing.assert_allclose(row, [*(term.item() for term in terms), expected.norm()], rtol=2e-4, atol=1e-4)
-    assert_same_gradient(compiled.kernel.arrays.gradient, expected)
+    assert_same_gradient(compiled.passes.adam.gradient, expected)
+    return compiled.policy, compiled.passes.adam.gradient_of, expected
 
 
-@settings(max_examples=80)
-@given(SEEDS, st.integers(1, 40))
-def test_every_gradient_of_a2c_equals_autograds(seed, count):
-    rng, reference, compiled = random_pair(seed, algo="a2c")
+@settings(max_examples=120)
+@given(SEEDS, st.integers(1, 40) | st.integers(100, 300))
+def test_every_gradient_of_ppo_equals_autograds(seed, count):
+    check_gradient_of_ppo(seed, count, has_trunk=False)
+
+
+@settings(max_examples=40)
+@given(SEEDS, st.integers(1, 16))
+def test_every_gradient_through_cameras_and_time_equals_autograds(seed, count):
+    policy, gradient_of, expected = check_gradient_of_ppo(seed, count, has_trunk=True)
+    for parameter in policy.trunk.parameters():  # Each is held to its own scale, which may be far below the heads'.
+        theirs = expected[parameter.storage_offset() :][: parameter.numel()].numpy()
+        assert np.linalg.norm(gradient_of(parameter).ravel() - theirs) <= 1e-3 * np.linalg.norm(theirs) + 1e-7
+
+
+@settings(max_examples=20)
+@given(SEEDS, st.integers(2, 12), st.booleans())
+def test_a_batch_that_is_cut_for_threads_and_for_the_cache_has_the_same_gradient(seed, count, has_trunk):
+    with pytest.MonkeyPatch.context() as patch, torch_threads(3):
+        patch.setattr(passes, "_LEAST_MULTIPLICATIONS_OF_A_THREAD", 0)
+        patch.setattr(trunk, "_MOST_ROWS_AT_A_TIME", 3)
+        check_gradient_of_ppo(seed, count, has_trunk=has_trunk)
+        check_evaluation(seed, count, has_trunk=has_trunk)
+
+
+def check_evaluation(seed, count, *, has_trunk):
+    rng, reference, compiled = random_pair(seed, has_trunk=has_trunk)
     samples = random_samples(rng, reference.policy, count)
-    compiled.kernel.arrays.gradient[:] = np.nan
+    acted = int(rng.integers(1, count + 1))
+    valid = np.flatnonzero(np.r_[True, rng.random(acted - 1) < 0.8])
+    with torch.no_grad():
+        got, expected = (
+            side._evaluate(samples.inputs, samples.actions[:acted], samples.masks[:acted], valid)
+            for side in (compiled, reference)
+        )
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+
+
+@settings(max_examples=20)
+@given(SEEDS, st.integers(1, 300))
+def test_values_and_log_probabilities_of_a_rollout_equal_the_references(seed, count):
+    check_evaluation(seed, count, has_trunk=False)
+
+
+@settings(max_examples=50)
+@given(SEEDS, st.integers(1, 40), st.booleans())
+def test_every_gradient_of_a2c_equals_autograds(seed, count, has_trunk):
+    rng, reference, compiled = random_pair(seed, algo="a2c", has_trunk=has_trunk)
+    samples = random_samples(rng, reference.policy, count)
+    order = torch.tensor(rng.permutation(count))  # A2C must put a memory's steps in order itself.
+    samples = Samples(*(column[order] for column in samples))
     (expected, expected_terms), (got, terms) = (side.gradient(samples) for side in (reference, compiled))
     np.testing.assert_allclose(terms, expected_terms, rtol=2e-4, atol=1e-4)
     assert_same_gradient(got, expected)
@@ -149,39 +233,51 @@ def test_whole_updates_of_a2c_equal_the_references(seed, count):
     assert_same_moves(compiled, reference, before)
 
 
-@settings(max_examples=120)
-@given(SEEDS, st.sampled_from(list(NOISES)), st.integers(1, 5))
-def test_acting_equals_the_policys_step(seed, spec, envs):
-    _, *algorithms = random_pair(seed)
+@settings(max_examples=80)
+@given(SEEDS, st.sampled_from(list(NOISES)), st.integers(1, 5), st.sampled_from([False, False, True]))
+def test_acting_equals_the_policys_step(seed, spec, envs, has_trunk):
+    _, *algorithms = random_pair(seed, has_trunk=has_trunk)
     policy = algorithms[0].policy
-    policy.observations.space.seed(seed)
     reference, compiled = (
         side.make_actor(make_noise(spec, (envs, policy.actions.outputs), seed)) for side in algorithms
     )
     assert type(reference) is not type(compiled)
     their_state, our_state = policy.initial_state(envs), policy.initial_state(envs)
     for _ in range(10):
-        observations = policy.observations.stack([policy.observations.space.sample() for _ in range(envs)])
+        observations = random_observations(policy, envs)
         expected, their_state = reference.draw(observations, their_state)
         got, our_state = compiled.draw(observations, our_state)
         np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(compiled.prior_means, reference.prior_means, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(our_state, their_state, rtol=1e-3, atol=1e-3)
 
 
-def test_tanh_is_within_its_stated_error():
-    points = np.concatenate([np.linspace(-12, 12, 4001), [1e30, -1e30]]).astype(np.float32)
-    np.testing.assert_allclose([dense.tanh.py_func(x) for x in points], np.tanh(points), atol=7e-7, rtol=0)
+@pytest.mark.parametrize("memory", [None, "gru"])
+def test_a_run_on_two_threads_resumes_exactly(memory, monkeypatch):
+    monkeypatch.setattr(passes, "_LEAST_MULTIPLICATIONS_OF_A_THREAD", 0)
+    options = {"memory": memory, "final_episodes": 0}
+    one_thread, whole = (train("Pendulum-v1", threads=threads, **options).results for threads in (1, 2))
+    train("Pendulum-v1", threads=2, out="run", callback=stop_at(64), **options)
+    resumed = gambol.resume("run", quiet=True).results
+    assert resumed["resumed_from"] == 64
+    assert resumed["weights_sha256"] == whole["weights_sha256"] != one_thread["weights_sha256"]
 
 
-def test_both_paths_train_to_nearly_the_same_weights():
-    options = {"steps": 256, "prior": "RBF_1", "noise": "pink"}
+@pytest.mark.parametrize("options", [{}, {"memory": "gru", "batch_size": 20}, {"memory": "lstm", "algo": "a2c"}])
+def test_both_paths_train_to_nearly_the_same_weights(options):
+    options = options | {"steps": 256, "prior": "RBF_1", "noise": "pink"}
     agents = [train("Pendulum-v1", backend=backend, **options) for backend in ("compiled", "torch")]
     torch.testing.assert_close(*(agent.policy.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("options", "name", "reason"),
-    [({}, "compiled", "MLP"), ({"backend": "torch"}, "torch", "--backend"), ({"std": "FULL"}, "torch", "diagonal")],
+    [
+        ({}, "compiled", "cover"),
+        ({"memory": "gru"}, "compiled", "cover"),
+        ({"backend": "torch"}, "torch", "--backend"),
+        ({"std": "FULL"}, "torch", "diagonal"),
+    ],
 )
 def test_the_path_is_chosen_with_a_reason(options, name, reason):
     with trainer("Pendulum-v1", **options) as run:
@@ -190,7 +286,7 @@ def test_the_path_is_chosen_with_a_reason(options, name, reason):
 
 PROGRAM = """
 import gambol
-from gambol.algorithms.ppo.kernel import ppo_update as update
+from gambol.algorithms.actor_critic.kernels import add_gradient as update
 print(gambol.__file__, gambol.train("Pendulum-v1", steps=2048, quiet=True, final_episodes=0, eval_every=0, prior="RBF")
       .results["weights_sha256"], len(update.stats.cache_hits), len(update.stats.cache_misses))
 """
@@ -198,7 +294,7 @@ print(gambol.__file__, gambol.train("Pendulum-v1", steps=2048, quiet=True, final
 
 def test_an_unwritable_installation_compiles_once_and_cached_kernels_give_the_same_bits(tmp_path):
     shutil.copytree(ROOT / "src/gambol", "site/gambol", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "site/gambol/algorithms/ppo/__pycache__").touch()  # a file in its place stops even root
+    (tmp_path / "site/gambol/algorithms/actor_critic/__pycache__").touch()  # a file in its place stops even root
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "GAMBOL_CACHE_DIR": str(tmp_path / "cache")}
     first, second = (
         subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)

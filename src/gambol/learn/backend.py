@@ -17,13 +17,13 @@ class Backend(NamedTuple):
         return self.name == "compiled"
 
 
-def why_not_compiled(policy: Policy) -> str | None:
-    """What keeps the kernels from running this policy, or None if they can."""
+def why_not_compiled(policy: Policy, *, covers_trunk: bool = False) -> str | None:
+    """What keeps the kernels from running this policy, or None if they can. Not all cover cameras and a memory."""
     if policy.device.type != "cpu":
         return f"the kernels run on the CPU, and the device is {policy.device.type}"
     if policy.net.encoder is not None:
-        return "the kernels cover MLPs, and this policy has an encoder of its own"
-    if policy.trunk is not None:
+        return "the kernels cover gambol's own layers, and this policy has an encoder of its own"
+    if policy.trunk is not None and not covers_trunk:
         return f"the kernels cover MLPs, and this policy has {'convolutions' if policy.cameras else 'a memory'}"
     if policy.std is not None and policy.std.full:
         return f"the kernels cover diagonal Gaussians, and the std head is {policy.std.kind}"
@@ -38,4 +38,4 @@ def choose_backend(wanted: str, *, obstacle: str | None) -> Backend:
         return Backend("torch", obstacle)
     if wanted == "torch":
         return Backend("torch", "as --backend asks")
-    return Backend("compiled", "an MLP policy on the CPU; --backend torch takes the reference path")
+    return Backend("compiled", "the kernels cover this policy; --backend torch takes the reference path")

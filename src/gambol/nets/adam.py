@@ -13,7 +13,7 @@ from gambol.storage import Tree
 BETA1 = 0.9
 BETA2 = 0.999
 EPSILON = 1e-5
-_NORM_EPSILON = 1e-6  # as in torch's `clip_grad_norm_`
+NORM_EPSILON = 1e-6  # as in torch's `clip_grad_norm_`
 
 
 class AdamUpdate(NamedTuple):
@@ -84,7 +84,7 @@ class FlatAdam:
         """Clip by the global norm, and take one step. Returns the norm before clipping."""
         norm = torch.linalg.vector_norm(gradient)
         if max_norm != math.inf:
-            gradient = gradient * (max_norm / (norm + _NORM_EPSILON)).clamp_(max=1.0)
+            gradient = gradient * (max_norm / (norm + NORM_EPSILON)).clamp_(max=1.0)
         self.steps += 1
         _UPDATE.update_mean(self.mean, gradient)
         _UPDATE.update_weights(

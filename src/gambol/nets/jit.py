@@ -30,8 +30,12 @@ def entry_point(function: Function) -> Function:
 
     The kernel may live in any module, below the helpers and constants that it uses. Annotate its named tuples.
     """
-    folder = cache_folder() / _cache_key(cast(FunctionType, function))
-    return cast(Function, _njit_cached_in(folder, function))
+    return cast(Function, _njit_cached(function, _OPTIONS))
+
+
+def concurrent_entry_point(function: Function) -> Function:
+    """As `entry_point`, for a kernel that several threads run at once. It gives up the interpreter's lock."""
+    return cast(Function, _njit_cached(function, _OPTIONS | {"nogil": True}))
 
 
 def helper(function: Function) -> Function:
@@ -68,25 +72,26 @@ def cache_folder() -> Path:
     return folder
 
 
-def _cache_key(function: FunctionType) -> str:
+def _cache_key(function: FunctionType, options: dict[str, Any]) -> str:
     """Name the folder of one entry point, after all that its machine code depends on.
 
     The text of its own file counts too, because numba compiles again whenever that changes.
     """
     key = hashlib.sha256(Path(inspect.getfile(function)).read_bytes())
-    key.update(f"{fingerprint(function)} {_OPTIONS} {numba.__version__} {sys.implementation.cache_tag}".encode())
+    key.update(f"{fingerprint(function)} {options} {numba.__version__} {sys.implementation.cache_tag}".encode())
     return f"{function.__name__}-{key.hexdigest()[:16]}"
 
 
-def _njit_cached_in(folder: Path, function: Callable[..., Any]) -> Any:
-    """Wrap a function in a numba dispatcher whose cache is in `folder`.
+def _njit_cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Wrap a function in a numba dispatcher that has a folder of its own in the cache.
 
     numba has no argument for that, only a global setting that it reads while it wraps a function. The setting is put
     back, so that the user's own kernels stay where they are. `pyproject.toml` bounds numba's version for this reason.
     """
+    folder = cache_folder() / _cache_key(cast(FunctionType, function), options)
     before = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(folder)
     try:
-        return numba.njit(function, cache=True, **_OPTIONS)
+        return numba.njit(function, cache=True, **options)
     finally:
         numba.config.CACHE_DIR = before

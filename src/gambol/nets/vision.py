@@ -113,7 +113,7 @@ class ImageEncoder(nn.Module):
             channels = self._lay_out_codes()
         elif scaling != "bounds":
             self.moments = Moments((channels,) if scaling == "channel" else (*size, channels))
-        self._channels = channels
+        self.channels = channels  # that the first convolution reads
 
         # After the given layers, further ones halve the feature map until it is small enough.
         self._convolutions: list[Convolution] = []
@@ -126,6 +126,7 @@ class ImageEncoder(nn.Module):
             channels = layer.filters
         self.convolutions = nn.ModuleList(self._convolutions)
         self.dense = Dense(math.prod(size) * channels, features)
+        self.layers: list[Convolution | Dense] = [*self._convolutions, self.dense]
 
     def _lay_out_codes(self) -> int:
         """Give each channel's codes their own one-hot columns, and return the number of columns."""
@@ -140,8 +141,7 @@ class ImageEncoder(nn.Module):
         return total
 
     def initialize(self, generator: torch.Generator, *, orthogonal: bool) -> None:
-        layers: list[Convolution | Dense] = [*self._convolutions, self.dense]
-        for layer in layers:
+        for layer in self.layers:
             initialize_layer(layer.weight, layer.bias, generator, orthogonal_gain=HIDDEN_GAIN if orthogonal else None)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -172,7 +172,7 @@ class ImageEncoder(nn.Module):
         image = self._image
         cells = images.permute(self._axes).reshape(-1, image.height, image.width, image.channels)
         if self.field.counts is not None:
-            blank = self.dense.bias.new_zeros(*cells.shape[:3], self._channels)
+            blank = self.dense.bias.new_zeros(*cells.shape[:3], self.channels)
             return blank.scatter_(3, cells.long() + self.first_columns, 1.0)
         low, high = self.field.bounds
         values = cells.to(torch.float32, memory_format=torch.contiguous_format, copy=True)

@@ -1,7 +1,7 @@
 """A2C's update: one step on the whole rollout. A3C splits the same step between a worker and the learner."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,11 +10,12 @@ from torch import Tensor
 from gambol.algorithms.a2c.loss import a2c_loss
 from gambol.algorithms.a2c.options import A2COptions
 from gambol.algorithms.actor_critic.algorithm import ActorCritic
-from gambol.algorithms.actor_critic.samples import LossTerms, Samples
+from gambol.algorithms.actor_critic.samples import ADVANTAGE_EPSILON, LossTerms, Samples
 from gambol.learn.algorithm import GradientAlgorithm
 from gambol.learn.rollout import Rollout
 
-_ADVANTAGE_EPSILON = 1e-8
+if TYPE_CHECKING:
+    from gambol.algorithms.actor_critic.passes import CompiledPasses
 
 
 class A2C(ActorCritic, GradientAlgorithm):
@@ -28,8 +29,9 @@ class A2C(ActorCritic, GradientAlgorithm):
 
     def update(self, samples: Samples, remaining: float) -> dict[str, float]:
         learning_rate = self.learning_rate(remaining)
-        if self.kernel is not None:
-            terms, norm = self.kernel.update(samples, learning_rate=learning_rate, max_grad_norm=self._max_grad_norm)
+        if self.passes is not None:
+            terms, norm = self._compiled_gradient(self.passes, samples)
+            self.passes.adam.step(learning_rate, norm=norm, max_norm=self._max_grad_norm)
         else:
             gradient, terms = self.gradient(samples)
             norm = self.optimizer.apply(gradient, learning_rate=learning_rate, max_norm=self._max_grad_norm).item()
@@ -51,8 +53,9 @@ class A2C(ActorCritic, GradientAlgorithm):
 
     def gradient(self, samples: Samples) -> tuple[Tensor, LossTerms]:
         """The flat gradient of the loss on all samples, and the loss's terms as numbers. No weight changes."""
-        if self.kernel is not None:
-            return self.kernel.gradient(samples)
+        if self.passes is not None:
+            terms, _ = self._compiled_gradient(self.passes, samples)
+            return torch.tensor(self.passes.adam.gradient), terms
         policy = self.policy
         if policy.memory_width:  # each sequence's steps must follow each other
             order = samples.inputs.places.argsort()
@@ -69,13 +72,19 @@ class A2C(ActorCritic, GradientAlgorithm):
         """The whole rollout is the one minibatch, so its advantages are standardised here."""
         mixed = super().mix_advantages(advantages)
         if self.options.normalize_advantage and len(mixed) > 1:
-            return (mixed - mixed.mean()) / (mixed.std(ddof=1) + _ADVANTAGE_EPSILON)
+            return (mixed - mixed.mean()) / (mixed.std(ddof=1) + ADVANTAGE_EPSILON)
         return mixed
 
-    def make_kernel(self) -> Any:
-        from gambol.algorithms.a2c.kernel import A2CKernel
+    def _compiled_gradient(self, passes: "CompiledPasses", samples: Samples) -> tuple[LossTerms, float]:
+        """Leave the gradient in `passes`, and return the loss's terms and the gradient's norm."""
+        from gambol.algorithms.actor_critic.kernels import Loss
+        from gambol.algorithms.actor_critic.passes import as_arrays
 
-        return A2CKernel(self.policy, self.optimizer, vf_coef=self._vf_coef, ent_coef=self.options.ent_coef)
+        arrays = as_arrays(samples)
+        rows = arrays.inputs.places.argsort() if self.policy.memory_width else np.arange(len(arrays.actions))
+        loss = Loss(float(self._vf_coef), float(self.options.ent_coef), sample_weight=1.0, error_weight=0.5)
+        *terms, norm = passes.gradient(arrays, rows, loss).tolist()
+        return LossTerms(*terms), norm
 
     @property
     def _vf_coef(self) -> float:

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gambol.actors.policy import PolicyActor
-from gambol.algorithms.actor_critic.samples import LossTerms, Samples, zero_samples
+from gambol.algorithms.actor_critic.samples import LossTerms, Samples
 from gambol.config.options import Config
 from gambol.envs.supply import EnvSupply
 from gambol.explore import Noise
@@ -27,8 +27,12 @@ from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import join_observations
 from gambol.storage import Tree
 
+if TYPE_CHECKING:
+    from gambol.algorithms.actor_critic.passes import CompiledPasses
+
+Rows = TypeVar("Rows", Tensor, np.ndarray)
+
 _ROWS_FOR_MOMENTS = 256
-_WARM_UP_SAMPLES = 3
 
 
 class ActorCritic(OnPolicyAlgorithm):
@@ -37,7 +41,7 @@ class ActorCritic(OnPolicyAlgorithm):
     Attributes:
         generator: Draws the order of the samples.
         consistency: The loss on frames with pasted objects, if the run has any.
-        kernel: On the compiled path, the subclass's own kernel, bound to this policy.
+        passes: On the compiled path, the kernels, bound to this policy.
     """
 
     needs_log_probs = False  # of the policy that acted
@@ -48,7 +52,7 @@ class ActorCritic(OnPolicyAlgorithm):
         super().__init__(config, policy, signals, envs=envs, supply=supply)
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "order"))
         self.consistency: ConsistencyLoss | None = None
-        self.kernel: Any = None
+        self.passes: CompiledPasses | None = None
         self._gae = estimators.gae
         if self.backend.is_compiled:
             self._load_kernels()
@@ -61,13 +65,11 @@ class ActorCritic(OnPolicyAlgorithm):
     def update(self, samples: Samples, remaining: float) -> dict[str, float]:
         """Change the weights, and return metrics, under Stable-Baselines3's names where it has any."""
 
-    @abstractmethod
-    def make_kernel(self) -> Any:
-        """An object with the `entry_point` that numba compiles, and a `warm_up(samples)` that changes nothing."""
-
     @classmethod
     def why_not_compiled(cls, config: Config, policy: Policy) -> str | None:
-        return why_not_compiled(policy)
+        if config.objects.objects is not None:
+            return "the kernels have no consistency loss, which objects need"
+        return why_not_compiled(policy, covers_trunk=True)
 
     def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
         if not self.backend.is_compiled:
@@ -97,39 +99,38 @@ class ActorCritic(OnPolicyAlgorithm):
         prior_means = to_tensor(np.concatenate([_flatten_steps(rollout.prior_means), ends.prior_means]), device)
         memories = to_tensor(np.concatenate([_flatten_steps(rollout.memories), ends.memories]), device)
         raw = policy.encoder.flatten(observations)
-        features = self._features(policy.inputs(raw, prior_means), observations, memories)
-        chunk = rows_per_pass(features.shape[1])
-        all_values = torch.cat([policy.values(part) for part in features.split(chunk)]).cpu().numpy()
-        advantages, values = self._advantages_and_values(rollout, rewards, all_values.astype(np.float64))
-
-        valid = slice(rollout.valid.size) if rollout.valid.all() else np.flatnonzero(rollout.valid)
-        actions = to_tensor(_flatten_steps(rollout.actions)[valid], device)
+        actions = to_tensor(_flatten_steps(rollout.actions), device)
         masks = actions.new_zeros(len(actions), 0, dtype=torch.bool)
         if ACTION_MASKS in observations:
-            masks = observations[ACTION_MASKS][valid]
+            masks = observations[ACTION_MASKS][: len(actions)]
             policy.has_seen_masks = True
-        log_probs = actions.new_zeros(len(actions))
-        if self.needs_log_probs:
-            parts = zip(features[valid].split(chunk), actions.split(chunk), masks.split(chunk), strict=True)
-            log_probs = torch.cat([policy.log_prob_and_entropy(*part)[0] for part in parts])
+        inputs: Tensor | PolicyInputs = policy.inputs(raw, prior_means)
+        images = {field.name: observations[field.name] for field in policy.cameras}
+        if policy.trunk is not None:
+            inputs = PolicyInputs(inputs, images, memories, places=raw.new_zeros(len(raw)))
+        valid = slice(rollout.valid.size) if rollout.valid.all() else np.flatnonzero(rollout.valid)
+        all_values, log_probs = self._evaluate(inputs, actions, masks, valid)
+        advantages, values = self._advantages_and_values(rollout, rewards, all_values.astype(np.float64))
 
         # The update fits the weights to the new moments, which are those that the next rollout acts with.
-        images = {field.name: observations[field.name][valid] for field in policy.cameras}
-        policy.update_moments(raw[valid], images)
-        vectors = policy.inputs(raw[valid], prior_means[valid])
-        inputs: Tensor | PolicyInputs = vectors
+        raw = _take(raw, valid)
+        images = {name: _take(image, valid) for name, image in images.items()}
+        policy.update_moments(raw, images)
+        inputs = policy.inputs(raw, _take(prior_means, valid))
         if policy.trunk is not None:
             places = number_places(rollout.valid, rollout.cuts, self.options.sequence_length)
-            inputs = PolicyInputs(vectors, images, memories[valid], to_tensor(places, device))
+            inputs = PolicyInputs(inputs, images, _take(memories, valid), to_tensor(places, device))
 
+        advantages = _take(_flatten_steps(advantages), valid)
+        values = _take(_flatten_steps(values), valid)
         return Samples(
             inputs=inputs,
-            actions=actions,
+            actions=_take(actions, valid),
             log_probs=log_probs,
-            advantages=to_tensor(self.mix_advantages(advantages[rollout.valid]).astype(np.float32), device),
-            values=to_tensor(values[rollout.valid].astype(np.float32), device),
-            targets=to_tensor((advantages + values)[rollout.valid].astype(np.float32), device),
-            masks=masks,
+            advantages=to_tensor(self.mix_advantages(advantages).astype(np.float32), device),
+            values=to_tensor(values.astype(np.float32), device),
+            targets=to_tensor((advantages + values).astype(np.float32), device),
+            masks=_take(masks, valid),
         )
 
     def mix_advantages(self, advantages: np.ndarray) -> np.ndarray:
@@ -166,12 +167,29 @@ class ActorCritic(OnPolicyAlgorithm):
         super().load_state_dict(state)
         self.generator.bit_generator.state = state["generator"]
 
-    def _features(self, vectors: Tensor, observations: dict[str, Tensor], memories: Tensor) -> Tensor:
-        """What actor and critic read, each row by one step from its stored memory."""
+    def _evaluate(
+        self, inputs: Tensor | PolicyInputs, actions: Tensor, masks: Tensor, valid: slice | np.ndarray
+    ) -> tuple[np.ndarray, Tensor]:
+        """The values of all rows, and the log-probabilities of the valid actions, which are 0 if they are not needed.
+
+        With a memory, each row is one step from its stored state.
+        """
+        policy = self.policy
+        log_probs = _take(actions.new_zeros(len(actions)), valid)
+        if self.passes is not None:
+            needed = len(actions) if self.needs_log_probs else 0
+            values, all_log_probs = self.passes.evaluate(inputs, actions[:needed], masks[:needed])
+            return values, _take(all_log_probs, valid) if self.needs_log_probs else log_probs
+        features = inputs if isinstance(inputs, Tensor) else self._step_trunk(inputs)
+        chunk = rows_per_pass(features.shape[1])
+        if self.needs_log_probs:
+            parts = zip(*(_take(rows, valid).split(chunk) for rows in (features, actions, masks)), strict=True)
+            log_probs = torch.cat([policy.log_prob_and_entropy(*part)[0] for part in parts])
+        return torch.cat([policy.values(part) for part in features.split(chunk)]).cpu().numpy(), log_probs
+
+    def _step_trunk(self, inputs: PolicyInputs) -> Tensor:
         trunk = self.policy.trunk
-        if trunk is None:
-            return vectors
-        inputs = PolicyInputs(vectors, observations, memories, places=vectors.new_zeros(len(vectors)))
+        assert trunk is not None
         parts = inputs.split(rows_per_pass(self.policy.observations.features))
         return torch.cat([trunk.step(part.vectors, part.images, part.memories)[0] for part in parts])
 
@@ -193,24 +211,27 @@ class ActorCritic(OnPolicyAlgorithm):
 
     def _load_kernels(self) -> None:
         """Call each kernel on zeros, so that compiling or loading it is not timed as training."""
-        from gambol.learn.compiled import actor  # numba takes a while to import
+        from gambol.algorithms.actor_critic.passes import CompiledPasses  # numba takes a while to import
+        from gambol.learn.compiled import actor
         from gambol.learn.compiled.advantages import gae
         from gambol.nets.jit import compiling
 
-        policy = self.policy
         self._gae = gae
-        self.kernel = self.make_kernel()
-        samples = zero_samples(
-            count=_WARM_UP_SAMPLES,
-            inputs=policy.actor_inputs,
-            action_width=policy.actions.width,
-            signals=policy.signals,
-        )
+        self.passes = CompiledPasses(self.policy, self.optimizer)
         zeros = np.zeros((1, 1, 1))
-        with compiling(*actor.KERNELS, gae, self.kernel.entry_point):
-            actor.warm_up_acting(policy, self.optimizer.weights.numpy())
+        with compiling(*actor.KERNELS, gae, *self.passes.kernels):
+            actor.warm_up_acting(self.policy, self.optimizer.weights.numpy())
             gae(zeros, zeros, zeros, cuts=np.zeros((1, 1), bool), gammas=np.ones(1), lam=1.0)
-            self.kernel.warm_up(samples)
+            self.passes.warm_up()
+
+
+def _take(rows: Rows, valid: slice | np.ndarray) -> Rows:
+    """`rows[valid]`. Indexing by an array is several times slower than these functions, where rows are short."""
+    if isinstance(valid, slice):
+        return rows[valid]
+    if isinstance(rows, np.ndarray):
+        return rows.take(valid, axis=0)
+    return rows.index_select(0, to_tensor(valid, rows.device))
 
 
 def _flatten_steps(array: np.ndarray) -> np.ndarray:

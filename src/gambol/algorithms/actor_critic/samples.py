@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
+
+ADVANTAGE_EPSILON = 1e-8
 
 
 class Samples(NamedTuple):
@@ -44,21 +45,3 @@ def total_loss(policy_loss: Tensor, value_loss: Tensor, entropy: Tensor, *, vf_c
     """policy_loss + vf_coef · value_loss − ent_coef · entropy"""
     loss = policy_loss.add(value_loss, alpha=vf_coef)
     return loss.sub(entropy, alpha=ent_coef) if ent_coef else loss
-
-
-def as_arrays(samples: Samples) -> Samples:
-    """The samples as the kernels take them."""
-    return Samples(*(column.contiguous().numpy() for column in samples))
-
-
-def zero_samples(*, count: int, inputs: int, action_width: int, signals: int) -> Samples:
-    """Arrays of zeros, for a first call of a kernel."""
-    return Samples(
-        inputs=np.zeros((count, inputs), np.float32),
-        actions=np.zeros((count, action_width), np.float32),
-        log_probs=np.zeros(count, np.float32),
-        advantages=np.zeros(count, np.float32),
-        values=np.zeros((count, signals), np.float32),
-        targets=np.zeros((count, signals), np.float32),
-        masks=np.zeros((count, 0), bool),
-    )

@@ -1,7 +1,6 @@
 """PPO's update: several epochs of minibatches on the clipped loss."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -59,8 +58,10 @@ class PPO(ActorCritic):
 
         Returns a row for each minibatch: the `LossTerms`, then the gradient's norm.
         """
-        if self.kernel is not None:
-            return self.kernel.run_epochs(samples, orders, objective)
+        if self.passes is not None:
+            from gambol.algorithms.ppo.kernel import run_epochs
+
+            return run_epochs(self.passes, samples, orders, objective)
         rows = []
         for order in torch.from_numpy(orders).to(self.policy.device):
             shuffled = [column[order].split(objective.batch_size) for column in samples]
@@ -84,11 +85,6 @@ class PPO(ActorCritic):
         if self.consistency is not None:
             terms = terms._replace(loss=terms.loss + self.consistency(batch.inputs, features))
         return self.optimizer.gradient(terms.loss), terms
-
-    def make_kernel(self) -> Any:
-        from gambol.algorithms.ppo.kernel import PPOKernel
-
-        return PPOKernel(self.policy, self.optimizer)
 
     def _shuffle(self, samples: Samples) -> np.ndarray:
         """Each epoch's order of the samples. With a memory, the steps of a sequence stay together."""

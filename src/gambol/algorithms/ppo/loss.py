@@ -6,9 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gambol.algorithms.actor_critic.samples import LossTerms, Samples, total_loss
-
-ADVANTAGE_EPSILON = 1e-8
+from gambol.algorithms.actor_critic.samples import ADVANTAGE_EPSILON, LossTerms, Samples, total_loss
 
 
 class PPOObjective(NamedTuple):

@@ -1,1 +1,1 @@
-"""numba kernels for MLP actor-critics on the CPU. They work on the torch module's own memory."""
+"""numba kernels for actor-critics on the CPU. They work on the torch module's own memory."""

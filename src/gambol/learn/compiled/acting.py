@@ -1,4 +1,4 @@
-"""One step of the policy, in two halves, because a noise may read the features between them."""
+"""One step of the policy, in parts, because a trunk may change its inputs and a noise may read its features."""
 
 import math
 
@@ -11,10 +11,7 @@ from gambol.nets.jit import entry_point, helper
 
 
 @entry_point
-def run_actor(
-    weights: np.ndarray,
-    layers: np.ndarray,
-    activation: int,
+def read_inputs(
     raw: np.ndarray,
     centre: np.ndarray,
     scale: np.ndarray,
@@ -22,13 +19,13 @@ def run_actor(
     prior_weights: np.ndarray,
     history: np.ndarray,
     prior_mean: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Standardise the `raw` features, fill `prior_mean`, and return the actor's last hidden features and its outputs.
+) -> np.ndarray:
+    """Fill `prior_mean`, and return the standardised `raw` features followed by it.
 
     `history` holds the past actions, (envs, window, prior_dims).
     """
     envs, width = raw.shape
-    inputs = np.empty((envs, width + history.shape[2]), float32)
+    inputs = dense.empty(envs, width + history.shape[2])
     for env in range(envs):
         for column in range(width):
             inputs[env, column] = min(max((raw[env, column] - centre[column]) * scale[column], -clip), clip)
@@ -38,6 +35,14 @@ def run_actor(
                 total += prior_weights[past] * history[env, past, dim]
             prior_mean[env, dim] = total
             inputs[env, width + dim] = total
+    return inputs
+
+
+@entry_point
+def run_actor(
+    weights: np.ndarray, layers: np.ndarray, activation: int, inputs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the actor's last hidden features and its outputs."""
     activations = dense.forward(weights, layers, activation, inputs)
     return activations[-2], activations[-1]
 
@@ -63,10 +68,10 @@ def sample(
 ) -> np.ndarray:
     """Return the actions for the noise `eps`, and move `history` on by one step."""
     dims = model.dims
-    actions = np.empty((len(outputs), dims + len(model.branches)), float32)
+    actions = dense.empty(len(outputs), dims + len(model.branches))
     free_factor, state_factor = heads.std_parts(weights, model, features)
     for env in range(len(outputs)):
-        past = history[env].reshape(-1)
+        past = history[env].ravel()
         older = past[dims:]
         for i in range(len(older)):
             past[i] = older[i]

@@ -9,6 +9,7 @@ from gambol.explore import Noise, make_noise
 from gambol.explore.discrete import LARGEST_EPS, MASKED_LOGIT
 from gambol.learn.compiled import acting
 from gambol.learn.compiled.model import describe_model
+from gambol.learn.compiled.trunk import CompiledTrunk
 from gambol.nets.moments import CLIP
 from gambol.nets.tensors import to_tensors
 from gambol.policy.control import State
@@ -16,7 +17,7 @@ from gambol.policy.network import Policy
 from gambol.spaces.masks import ACTION_MASKS
 from gambol.spaces.observations import Observations
 
-KERNELS = (acting.run_actor, acting.sample)
+KERNELS = (acting.read_inputs, acting.run_actor, acting.sample)
 _WARM_UP_ENVS = 3
 
 
@@ -39,8 +40,7 @@ class CompiledActor(PolicyActor[Policy]):
         self._low = policy.low.numpy()
         self._high = policy.high.numpy()
         self._prior_weights = policy.prior_weights.numpy()
-        first, *others = encoder.fields
-        self._only_vector = first.name if first.counts is None and not others else None
+        self._trunk = None if policy.trunk is None else CompiledTrunk(policy.trunk, weights)
 
     def draw(self, observations: Observations, state: State) -> tuple[np.ndarray, State]:
         model = self._model
@@ -48,18 +48,12 @@ class CompiledActor(PolicyActor[Policy]):
         history = state["history"].numpy() if "history" in state else np.empty((len(raw), 0, 0), np.float32)
         self.prior_means = np.empty((len(raw), history.shape[2]), np.float32)
         # The arguments are positional because numba's dispatch of keywords is slow, and this runs at every step.
-        features, outputs = acting.run_actor(
-            self._weights,
-            model.actor,
-            model.activation,
-            raw,
-            self._centre,
-            self._scale,
-            self._clip,
-            self._prior_weights,
-            history,
-            self.prior_means,
+        inputs = acting.read_inputs(
+            raw, self._centre, self._scale, self._clip, self._prior_weights, history, self.prior_means
         )
+        if self._trunk is not None:
+            inputs = self._step_trunk(self._trunk, inputs, observations, state)
+        features, outputs = acting.run_actor(self._weights, model.actor, model.activation, inputs)
         eps = self.noise.sample_array(features)
         if ACTION_MASKS in observations:
             outputs[:, model.dims :][~observations[ACTION_MASKS]] = MASKED_LOGIT
@@ -71,14 +65,23 @@ class CompiledActor(PolicyActor[Policy]):
         return actions, state
 
     def _flatten(self, observations: Observations) -> np.ndarray:
-        if self._only_vector is None:
+        """As `VectorEncoder.flatten`. The usual observation, which is one array of numbers, needs no torch."""
+        fields = self.policy.encoder.fields
+        if len(fields) != 1 or fields[0].counts is not None:
             return self.policy.encoder.flatten(to_tensors(observations, self.policy.device)).numpy()
-        rows = observations[self._only_vector]
+        rows = observations[fields[0].name]
         return np.ascontiguousarray(rows.reshape(len(rows), -1), np.float32)
+
+    @staticmethod
+    def _step_trunk(trunk: CompiledTrunk, vectors: np.ndarray, observations: Observations, state: State) -> np.ndarray:
+        """Return the trunk's features, and move any memory on in place."""
+        memories = state["memory"].numpy() if "memory" in state else np.empty((len(vectors), 0), np.float32)
+        features, memories[:] = trunk.step(vectors, observations, memories, rows=np.arange(len(vectors)))
+        return features
 
 
 def warm_up_acting(policy: Policy, weights: np.ndarray) -> None:
     """Act once on zeros, so that compiling or loading the kernels is not timed as training."""
-    observations = {field.name: field.example(_WARM_UP_ENVS) for field in policy.encoder.fields}
+    observations = {field.name: field.example(_WARM_UP_ENVS) for field in (*policy.encoder.fields, *policy.cameras)}
     noise = make_noise("WHITE", shape=(_WARM_UP_ENVS, policy.actions.outputs), seed=0)
     CompiledActor(policy, noise, weights).draw(observations, policy.initial_state(_WARM_UP_ENVS))

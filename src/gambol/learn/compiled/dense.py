@@ -1,96 +1,56 @@
-"""Forward and backward passes of an MLP whose weights lie in one flat vector. All arrays are float32."""
+"""Forward and backward passes of an MLP whose weights lie in one flat vector.
 
-import math
+All arrays are float32, and activations are (batch, units). A layer is a row of a `Model`. A backward pass adds to the
+`gradient`, which is laid out like the weights.
+"""
 
 import numpy as np
 from numpy import float32
 
-from gambol.learn.compiled.model import RELU, TANH
+from gambol.learn.compiled.model import BIAS_START, INPUTS, OUTPUTS, WEIGHT_START
+from gambol.nets.compiled.activations import ONE, activate, activate_backward
+from gambol.nets.compiled.products import multiply
 from gambol.nets.jit import helper
-
-_TANH_LIMIT = 7.5  # past it, tanh is ±1 to within the approximation's error
-# Polynomials in x², highest power first.
-_TANH_TOP = np.array([1, 2145, 675675, 64324260, 1964187225, 13749310575], float32)
-_TANH_BOTTOM = np.array([66, 45045, 7567560, 413513100, 6547290750, 13749310575], float32)
 
 
 @helper
-def tanh(x: float32) -> float32:
-    """Lambert's continued fraction, cut at depth 11: within 7e-7, and unlike libm's it runs on SIMD lanes."""
-    x = float32(_TANH_LIMIT) if x > float32(_TANH_LIMIT) else x
-    x = float32(-_TANH_LIMIT) if x < float32(-_TANH_LIMIT) else x
-    u = x * x
-    top = float32(0)
-    bottom = float32(0)
-    for index in range(len(_TANH_TOP)):
-        top = top * u + _TANH_TOP[index]
-        bottom = bottom * u + _TANH_BOTTOM[index]
-    return x * top / bottom
+def weight_and_bias(vector: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A layer's parts of the weights or of their gradient, as views (outputs, inputs) and (1, outputs)."""
+    count = layer[OUTPUTS]
+    weight = vector[layer[WEIGHT_START] : layer[WEIGHT_START] + count * layer[INPUTS]]
+    bias = vector[layer[BIAS_START] : layer[BIAS_START] + count]
+    return weight.reshape((count, layer[INPUTS])), bias.reshape((np.intp(1), count))
+
+
+@helper
+def empty(rows: int, columns: int) -> np.ndarray:
+    return np.empty((rows, columns), float32)
+
+
+@helper
+def add_column_sums(matrix: np.ndarray, sums: np.ndarray) -> None:
+    """Add the sum of all rows to `sums` (1, columns)."""
+    ones = empty(np.intp(1), len(matrix))
+    for row in range(len(matrix)):
+        ones[0, row] = ONE
+    multiply(ones, matrix, sums, sums)
 
 
 @helper
 def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """One layer's outputs, before its activation."""
-    start, bias_start, width, count = layer
-    if count == 0:
-        return np.empty((len(inputs), 0), float32)
-    outputs = np.dot(inputs, weights[start : start + count * width].reshape(count, width).T)
-    bias = weights[bias_start : bias_start + count]
-    for row in range(len(outputs)):
-        for column in range(count):
-            outputs[row, column] += bias[column]
+    weight, bias = weight_and_bias(weights, layer)
+    outputs = empty(len(inputs), len(weight))
+    multiply(inputs, weight.T, bias, outputs)
     return outputs
 
 
 @helper
 def linear_backward(layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray, gradient: np.ndarray) -> None:
-    """Write the gradient of the layer's weight and bias."""
-    start, bias_start, width, count = layer
-    np.dot(d_outputs.T, inputs, gradient[start : start + count * width].reshape(count, width))
-    d_bias = gradient[bias_start : bias_start + count]
-    for column in range(count):
-        d_bias[column] = 0
-    for row in range(len(d_outputs)):
-        for column in range(count):
-            d_bias[column] += d_outputs[row, column]
-
-
-@helper
-def input_gradient(weights: np.ndarray, layer: np.ndarray, d_outputs: np.ndarray) -> np.ndarray:
-    """The gradient of a layer's inputs, from that of its outputs."""
-    start, _, width, count = layer
-    return np.dot(d_outputs, weights[start : start + count * width].reshape(count, width))
-
-
-@helper
-def activate(values: np.ndarray, activation: int) -> None:
-    """Apply tanh, ReLU or ELU in place."""
-    flat = values.reshape(-1)
-    if activation == TANH:
-        for i in range(len(flat)):
-            flat[i] = tanh(flat[i])
-    elif activation == RELU:
-        for i in range(len(flat)):
-            flat[i] = float32(0) if flat[i] < 0 else flat[i]
-    else:
-        for i in range(len(flat)):
-            flat[i] = math.expm1(flat[i]) if flat[i] < 0 else flat[i]
-
-
-@helper
-def activate_backward(values: np.ndarray, d_values: np.ndarray, activation: int) -> None:
-    """Carry `d_values` back through the activation, in place. Each slope follows from the output."""
-    flat = values.reshape(-1)
-    d_flat = d_values.reshape(-1)
-    if activation == TANH:
-        for i in range(len(flat)):
-            d_flat[i] *= float32(1) - flat[i] * flat[i]
-    elif activation == RELU:
-        for i in range(len(flat)):
-            d_flat[i] = d_flat[i] if flat[i] > 0 else float32(0)
-    else:
-        for i in range(len(flat)):
-            d_flat[i] *= float32(1) if flat[i] > 0 else flat[i] + float32(1)
+    """Add the gradient of the layer's weight and bias."""
+    d_weight, d_bias = weight_and_bias(gradient, layer)
+    multiply(d_outputs.T, inputs, d_weight, d_weight)
+    add_column_sums(d_outputs, d_bias)
 
 
 @helper
@@ -112,16 +72,26 @@ def backward(
     activation: int,
     activations: list[np.ndarray],
     d_outputs: np.ndarray,
-    d_features: np.ndarray,
+    second_head: np.ndarray,
+    d_second_outputs: np.ndarray,
+    d_inputs: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Write every layer's gradient. `d_features`, unless empty, reaches the last hidden layer from a second head."""
+    """Add every layer's gradient, and add that of the first inputs to `d_inputs`, for as many columns as it has.
+
+    `second_head` is a further layer on the last hidden one. It counts only if `d_second_outputs` has columns.
+    """
     for index in range(len(layers) - 1, -1, -1):
-        linear_backward(layers[index], activations[index], d_outputs, gradient)
-        if index > 0:
-            d_outputs = input_gradient(weights, layers[index], d_outputs)
-            if index == len(layers) - 1:
-                for row in range(d_features.shape[0]):
-                    for column in range(d_features.shape[1]):
-                        d_outputs[row, column] += d_features[row, column]
-            activate_backward(activations[index], d_outputs, activation)
+        inputs = activations[index]
+        linear_backward(layers[index], inputs, d_outputs, gradient)
+        weight, _ = weight_and_bias(weights, layers[index])
+        if index == 0:
+            multiply(d_outputs, weight, d_inputs, d_inputs)
+            return
+        d_hidden = empty(len(inputs), inputs.shape[1])
+        multiply(d_outputs, weight, None, d_hidden)
+        if index == len(layers) - 1 and d_second_outputs.shape[1]:
+            linear_backward(second_head, inputs, d_second_outputs, gradient)
+            multiply(d_second_outputs, weight_and_bias(weights, second_head)[0], d_hidden, d_hidden)
+        activate_backward(inputs, d_hidden, activation)
+        d_outputs = d_hidden

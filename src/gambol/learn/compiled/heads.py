@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gambol.learn.compiled.dense import input_gradient, linear, linear_backward
-from gambol.learn.compiled.model import ABS, EXP, SOFTPLUS, Model
+from gambol.learn.compiled.dense import linear
+from gambol.learn.compiled.model import ABS, EXP, OUTPUTS, SOFTPLUS, Model
 from gambol.nets.jit import helper
 
 VALUE = 0  # the two entries of a factor of σ
@@ -58,32 +58,21 @@ def std_parts(weights: np.ndarray, model: Model, features: np.ndarray) -> tuple[
 
 @helper
 def std_backward(
-    weights: np.ndarray,
-    model: Model,
-    features: np.ndarray,
-    free_factor: np.ndarray,
-    state_factor: np.ndarray,
-    d_std: np.ndarray,
-    gradient: np.ndarray,
+    model: Model, free_factor: np.ndarray, state_factor: np.ndarray, d_std: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
-    """Write the gradient of the std head. Returns that of the features, which is empty if σ ignores them."""
-    count = model.std_layer[3]
-    d_raw = np.zeros((len(features), count), np.float32)
-    for index in range(model.std_count):
-        gradient[model.std_offset + index] = 0
+    """Add the gradient of σ's free numbers, and return that of the outputs of its layer."""
+    count = model.std_layer[OUTPUTS]
+    d_raw = np.zeros((len(d_std), count), np.float32)
     for dim in range(model.dims):
         d_free = 0.0
-        for row in range(len(features)):
+        for row in range(len(d_std)):
             d_free += d_std[row, dim] * state_factor[row, dim, VALUE]
             if count:
                 d_state = d_std[row, dim] * free_factor[dim, VALUE]
                 d_raw[row, min(dim, count - 1)] += d_state * state_factor[row, dim, SLOPE]
         if model.std_count:
             gradient[model.std_offset + min(dim, model.std_count - 1)] += d_free * free_factor[dim, SLOPE]
-    if count == 0:
-        return d_raw
-    linear_backward(model.std_layer, features, d_raw, gradient)
-    return input_gradient(weights, model.std_layer, d_raw)
+    return d_raw
 
 
 @helper

@@ -9,15 +9,17 @@ from gambol.explore.std import POSITIVE_MAPS, SOFTPLUS_BETA
 from gambol.nets.mlp import ACTIVATIONS
 from gambol.policy.network import Policy
 
-TANH = list(ACTIVATIONS).index("tanh")
-RELU = list(ACTIVATIONS).index("relu")
+WEIGHT_START = 0  # the four numbers that describe a layer
+BIAS_START = 1
+INPUTS = 2
+OUTPUTS = 3
 SOFTPLUS = list(POSITIVE_MAPS).index("softplus")
 EXP = list(POSITIVE_MAPS).index("exp")
 ABS = list(POSITIVE_MAPS).index("abs")
 
 
 class Model(NamedTuple):
-    """The shape of a policy. A layer is a row (weight offset, bias offset, inputs, outputs).
+    """The shape of a policy. A layer is a row, as `describe_layer` gives it.
 
     σ = min_std + free factor × state factor, where the first is a learnt constant and the second a layer's output.
     """
@@ -39,21 +41,22 @@ class Model(NamedTuple):
     learns_rho: bool  # whether likelihoods are those of the policy times the prior
 
 
+def describe_layer(weight: Tensor | None, bias: Tensor | None) -> np.ndarray:
+    """Where a layer lies in the flat weights, and its size. An absent layer has no outputs."""
+    if weight is None or bias is None:
+        return np.zeros(4, np.int64)
+    return np.array([weight.storage_offset(), bias.storage_offset(), weight[0].numel(), len(weight)], np.int64)
+
+
 def describe_model(policy: Policy) -> Model:
     """Describe a policy whose parameters are already views of one vector."""
-
-    def layer(weight: Tensor | None, bias: Tensor | None) -> list[int]:
-        if weight is None or bias is None:
-            return [0, 0, 0, 0]
-        return [int(weight.storage_offset()), int(bias.storage_offset()), weight.shape[1], weight.shape[0]]
-
     std = policy.std
     explore = policy.explore
     free = None if std is None else std.free
     return Model(
-        actor=np.array([layer(dense.weight, dense.bias) for dense in policy.actor.dense], np.int64),
-        critic=np.array([layer(dense.weight, dense.bias) for dense in policy.critic.dense], np.int64),
-        std_layer=np.array(layer(None, None) if std is None else layer(std.weight, std.bias), np.int64),
+        actor=np.stack([describe_layer(dense.weight, dense.bias) for dense in policy.actor.dense]),
+        critic=np.stack([describe_layer(dense.weight, dense.bias) for dense in policy.critic.dense]),
+        std_layer=describe_layer(None, None) if std is None else describe_layer(std.weight, std.bias),
         std_offset=0 if free is None else int(free.storage_offset()),
         std_count=0 if free is None else len(free),
         std_map=list(POSITIVE_MAPS).index(explore.std_map),

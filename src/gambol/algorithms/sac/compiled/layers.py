@@ -7,8 +7,8 @@ starts with `d_` is the loss's gradient with respect to the rest of the name.
 import numpy as np
 from numpy import float32
 
-from gambol.algorithms.sac.compiled.sums import row_dot, row_sum
 from gambol.algorithms.sac.networks import NORM_EPSILON
+from gambol.nets.compiled.sums import row_dot, row_sum
 from gambol.nets.jit import entry_point, helper
 
 _EPSILON = float32(NORM_EPSILON)

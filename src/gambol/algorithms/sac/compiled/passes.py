@@ -6,10 +6,11 @@ Activations are float32 (units, batch). Weights are views of torch's, so a pass 
 import numpy as np
 
 from gambol.algorithms.sac.compiled import actions, layers, returns
-from gambol.algorithms.sac.compiled.optimizer import CompiledAdam, view
+from gambol.algorithms.sac.compiled.optimizer import view
 from gambol.algorithms.sac.compiled.products import aligned_zeros, multiply, multiply_transposed
 from gambol.algorithms.sac.networks import ActorNetwork, Critic, RenormalizedLayer
 from gambol.explore import StdHead
+from gambol.nets.compiled.adam import CompiledAdam
 from gambol.nets.mlp import Dense
 
 

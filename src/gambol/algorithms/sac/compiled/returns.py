@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32, int32
 
-from gambol.algorithms.sac.compiled.sums import row_dot
+from gambol.nets.compiled.sums import row_dot
 from gambol.nets.jit import entry_point, helper
 
 _ZERO = float32(0)

@@ -10,6 +10,7 @@ from gambol.algorithms.sac.learner import Batch, Learner
 from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.settings import Settings
 from gambol.explore import StdHead
+from gambol.nets.compiled.adam import adam_step
 from gambol.nets.jit import compiling
 
 KERNELS = (
@@ -23,7 +24,7 @@ KERNELS = (
     layers.frozen_norm_backward,
     layers.layer_norm,
     layers.layer_norm_backward,
-    optimizer.adam_step,
+    adam_step,
     optimizer.move_towards,
     optimizer.normalize_rows,
     returns.cross_entropy,

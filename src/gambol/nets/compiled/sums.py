@@ -11,12 +11,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gambol.algorithms.sac.compiled.tiles import is_matrix
+from gambol.nets.compiled.vectors import FLOAT, FLOAT_BYTES, is_matrix
 
 _LANES = 16
-_FLOAT = ir.FloatType()
-_VECTOR = ir.VectorType(_FLOAT, _LANES)
-_FLOAT_BYTES = 4
+_VECTOR = ir.VectorType(FLOAT, _LANES)
 
 
 def _add_products(builder: Any, rows: list[Any], start: Any, stop: Any, total: Any) -> Any:
@@ -25,7 +23,7 @@ def _add_products(builder: Any, rows: list[Any], start: Any, stop: Any, total: A
     slot = cgutils.alloca_once_value(builder, total)
     with cgutils.for_range_slice(builder, start, stop, step) as (index, _):
         pointers = [builder.bitcast(builder.gep(row, [index]), total.type.as_pointer()) for row in rows]
-        factors = [builder.load(pointer, align=_FLOAT_BYTES, typ=total.type) for pointer in pointers]
+        factors = [builder.load(pointer, align=FLOAT_BYTES, typ=total.type) for pointer in pointers]
         term = builder.fmul(*factors) if len(factors) == 2 else factors[0]
         builder.store(builder.fadd(builder.load(slot), term), slot)
     return builder.load(slot)

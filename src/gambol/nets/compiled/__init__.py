@@ -1,0 +1,1 @@
+"""The numba kernels that algorithms share: matrix products, sums and Adam."""
