@@ -32,7 +32,7 @@ def things():
 
 def test_the_ratio_is_taken_on_the_frames_that_were_acted_on(things):
     plain, idle, active = (
-        train(seeing, **SMALL, **more).results["weights_sha256"]
+        train(seeing, backend="torch", **SMALL, **more).results["weights_sha256"]
         for more in ({}, {"objects": things, "consistency": 0}, {"objects": things})
     )
     assert plain == idle != active
