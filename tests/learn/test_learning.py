@@ -146,7 +146,7 @@ def test_jitter_is_that_of_the_actions_sent_in_the_last_tenth():
         return np.mean(changes)
 
     agent = train(make, envs=1, n_steps=7, steps=140, learning_rate=0.01)
-    assert agent.results["jitter"] == pytest.approx(jitter(made[0].actions, 126), rel=1e-5)
+    assert agent.results["jitter"] == pytest.approx(jitter(made[0].actions[:140], 126), rel=1e-5)
     assert gambol.evaluate(agent, env := make(), stochastic=True)["jitter"] == pytest.approx(
         jitter(env.actions, 0), rel=1e-5
     )
