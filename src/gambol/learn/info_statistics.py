@@ -4,11 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from gambol.envs.info import NOT_A_NUMBER
 from gambol.errors import log
-from gambol.learn.rollout import Rollout
+from gambol.learn.rollout import InfoSummary, Summarized
 from gambol.learn.statistics import RECENT_EPISODES
 from gambol.storage import Tree
 
@@ -34,23 +31,21 @@ class InfoStatistics:
         self._unseen = set(keys)  # of which no notice has been given
         self._not_numbers: set[str] = set()
 
-    def add(self, rollout: Rollout) -> dict[str, float]:
+    def add(self, rollout: Summarized) -> dict[str, float]:
         """Take in a rollout, and return the metrics. A key without a recent value has none."""
         metrics = {}
         for index, key in enumerate(self._keys):
-            column = rollout.infos[..., index]
-            values = column[rollout.valid]
-            self._check(key, values)
-            self._add_values(key, values[np.isfinite(values)], steps=rollout.steps)
+            summary = rollout.info_summary(index, most_finals=RECENT_EPISODES)
+            self._check(key, summary)
+            self._add_values(key, summary, steps=rollout.steps)
             if count := sum(block.values for block in self._blocks[key]):
                 metrics[f"info/{key}"] = sum(block.total for block in self._blocks[key]) / count
 
             finals = self._finals[key]
-            last_values = column[rollout.ends.steps, rollout.ends.envs]
-            finals.extend(last_values[np.isfinite(last_values)].tolist())
+            finals.extend(summary.finals)
             if finals:
                 metrics[f"info_final/{key}"] = sum(finals) / len(finals)
-        if len(rollout.ends):
+        if self._unseen and rollout.last_episodes(1).ended:
             self.warn_of_unseen_keys()
         return metrics
 
@@ -79,17 +74,17 @@ class InfoStatistics:
                 if stored["finals"] or any(block.values for block in self._blocks[key]):
                     self._unseen.discard(key)
 
-    def _check(self, key: str, values: np.ndarray) -> None:
-        if not np.isnan(values).all():
+    def _check(self, key: str, summary: InfoSummary) -> None:
+        if summary.numbers or summary.non_numbers:
             self._unseen.discard(key)
-        if key not in self._not_numbers and (values == NOT_A_NUMBER).any():
+        if key not in self._not_numbers and summary.non_numbers:
             self._not_numbers.add(key)
             log.warning(f"--log-info: the info's {key!r} is not a single finite number. Such values are left out.")
 
-    def _add_values(self, key: str, values: np.ndarray, *, steps: int) -> None:
+    def _add_values(self, key: str, summary: InfoSummary, *, steps: int) -> None:
         blocks = self._blocks[key]
         has_room = blocks[-1].steps * _BLOCKS_PER_WINDOW < self._window
         last = blocks.pop() if has_room else _Block(0, 0.0, 0)
-        blocks.append(_Block(last.steps + steps, last.total + float(values.sum()), last.values + len(values)))
+        blocks.append(_Block(last.steps + steps, last.total + summary.total, last.values + summary.numbers))
         while sum(block.steps for block in blocks) - blocks[0].steps >= self._window:
             blocks.popleft()

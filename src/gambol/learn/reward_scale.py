@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from torch import Tensor
 
 from gambol.nets.moments import merge_moments
 from gambol.storage import Tree
@@ -35,13 +36,16 @@ class RewardScale:
             returns[t] += discounts[t - 1] * returns[t - 1]
         self.returns[envs] = discounts[-1] * returns[-1]
 
-        samples = np.stack([returns[valid], rewards[valid]], axis=1)
+        divisor = self._next_divisor(np.stack([returns[valid], rewards[valid]], axis=1))
+        return np.clip(rewards / divisor, -CLIP, CLIP)
+
+    def _next_divisor(self, samples: np.ndarray | Tensor) -> float:
+        """Take in rows of a return and a reward."""
         self._mean, self._variance = merge_moments(self._count, self._mean, self._variance, samples)
         self._count += len(samples)
         return_variance = self._variance[0]
         reward_mean_square = self._variance[1] + self._mean[1] ** 2
-        divisor = math.sqrt(max(return_variance, reward_mean_square)) or 1.0
-        return np.clip(rewards / divisor, -CLIP, CLIP)
+        return math.sqrt(max(return_variance, reward_mean_square)) or 1.0
 
     def state_dict(self, envs: slice = ALL_ENVS) -> Tree:
         return {

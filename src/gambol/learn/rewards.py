@@ -11,7 +11,7 @@ from gambol.config.options import Config
 from gambol.config.signals import EXTRINSIC, extrinsic
 from gambol.errors import GambolError
 from gambol.learn.reward_scale import ALL_ENVS, RewardScale
-from gambol.learn.rollout import Rollout, join_rollouts
+from gambol.learn.rollout import Rollout, Summarized, join_rollouts
 from gambol.nets.tensors import to_nested_tensors, to_plain, to_tensor
 from gambol.policy.network import Policy
 from gambol.signals import Signal, Transitions
@@ -66,9 +66,9 @@ class Rewards:
             rewards[valid, column] = fading * scaled
             metrics[f"signals/{signal.name}/raw_reward"] = float(raw.mean())
             if training_batch is not None:
-                losses = signal.update(training_batch) or {}
-                self._losses |= {tag: float(value) for tag, value in losses.items()}
-        return rewards, metrics | self._shares(rewards[valid]) | self._losses
+                self._train(signal, training_batch)
+        shares = self._shares(rewards[valid].mean(axis=0).tolist(), np.abs(rewards[valid]).mean(axis=0).tolist())
+        return rewards, metrics | shares | self._losses
 
     def restart(self, envs: np.ndarray) -> None:
         """The envs of this mask have begun new episodes, and no rollout has said so."""
@@ -108,6 +108,10 @@ class Rewards:
         padded = Transitions(*_pad(tuple(transitions), envs, total=len(self.scale.returns)))
         return [part[:, envs] for part in signal.score(padded)]
 
+    def _train(self, signal: Signal, transitions: Transitions) -> None:
+        losses = signal.update(transitions) or {}
+        self._losses |= {tag: float(value) for tag, value in losses.items()}
+
     def _gather_fragments(self, fragment: Rollout) -> Transitions | None:
         """All fragments since the signals last learnt, once they make a batch that is large enough."""
         self._unlearnt_fragments.append(fragment)
@@ -117,22 +121,21 @@ class Rewards:
         self._unlearnt_fragments = []
         return to_transitions(whole, self._policy)
 
-    def _fading(self, rollout: Rollout) -> float:
+    def _fading(self, rollout: Summarized) -> float:
         """The share of recent episodes that failed. Where the env does not say, a positive return is a success."""
         if not self._fades:
             return 1.0
-        ends = rollout.ends
+        ends = rollout.last_episodes(_EPISODES_FOR_FADING)
         succeeded = np.where(np.isnan(ends.successes), ends.returns > 0, ends.successes == 1)
         self._successes.extend(succeeded.tolist())
         return 1 - sum(self._successes) / _EPISODES_FOR_FADING
 
-    def _shares(self, rewards: np.ndarray) -> dict[str, float]:
-        """Each column's mean in `rewards` (steps, signals), and its share of all absolute reward."""
-        sizes = np.abs(rewards).mean(axis=0)
+    def _shares(self, means: Sequence[float], sizes: Sequence[float]) -> dict[str, float]:
+        """Each column's mean reward, and its share of all absolute reward, from its mean absolute size."""
         metrics = {}
         for column, name in enumerate([EXTRINSIC, *(signal.name for signal in self._signals)]):
-            metrics[f"signals/{name}/reward"] = float(rewards[:, column].mean())
-            metrics[f"signals/{name}/share"] = float(sizes[column] / (sizes.sum() or 1.0))
+            metrics[f"signals/{name}/reward"] = means[column]
+            metrics[f"signals/{name}/share"] = sizes[column] / (sum(sizes) or 1.0)
         return metrics
 
 

@@ -2,10 +2,48 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gambol.envs.info import NOT_A_NUMBER
 from gambol.spaces.observations import Observations, join_observations
+
+
+class LastEpisodes(NamedTuple):
+    """How many episodes ended within a rollout, and the figures of the last of them, as in `EpisodeEnds`."""
+
+    ended: int
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray
+
+
+class InfoSummary(NamedTuple):
+    """One logged key's values within a rollout."""
+
+    total: float  # of those that are numbers
+    numbers: int
+    non_numbers: int
+    finals: list[float]  # at the ends of the last episodes that had a number there
+
+
+class Summarized(Protocol):
+    """What a run's statistics read of a rollout, wherever that lies."""
+
+    @property
+    def steps(self) -> int:
+        """The number of the envs' own steps."""
+
+    def actions_of_env(self, env: int) -> np.ndarray:
+        """The action that one env got at each of its own steps, (steps, width)."""
+
+    def jitter_total(self) -> tuple[float, int]:
+        """The sum of the jitter over the envs' own steps that have one, and their number."""
+
+    def last_episodes(self, most: int) -> LastEpisodes: ...
+
+    def info_summary(self, index: int, *, most_finals: int) -> InfoSummary: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +86,6 @@ class Rollout:
 
     @property
     def steps(self) -> int:
-        """The number of the envs' own steps."""
         return int(self.durations.sum())
 
     @property
@@ -57,7 +94,6 @@ class Rollout:
         return self.terminated | self.truncated | ~self.valid
 
     def actions_of_env(self, env: int) -> np.ndarray:
-        """The action that one env got at each of its own steps, (steps, width)."""
         return self.sent_actions[:, env].repeat(self.durations[:, env], axis=0)
 
     def jitter_of_steps(self) -> np.ndarray:
@@ -65,6 +101,26 @@ class Rollout:
         jitter = self.jitter[~np.isnan(self.jitter)]
         held_steps = self.steps - int(self.valid.sum())
         return np.pad(jitter, (0, held_steps)) if jitter.size and held_steps else jitter
+
+    def jitter_total(self) -> tuple[float, int]:
+        jitter = self.jitter_of_steps()
+        return float(jitter.sum()), jitter.size
+
+    def last_episodes(self, most: int) -> LastEpisodes:
+        ends = self.ends
+        return LastEpisodes(len(ends), ends.returns[-most:], ends.lengths[-most:], ends.successes[-most:])
+
+    def info_summary(self, index: int, *, most_finals: int) -> InfoSummary:
+        column = self.infos[..., index]
+        values = column[self.valid]
+        numbers = values[np.isfinite(values)]
+        finals = column[self.ends.steps, self.ends.envs]
+        return InfoSummary(
+            total=float(numbers.sum()),
+            numbers=len(numbers),
+            non_numbers=int((values == NOT_A_NUMBER).sum()),
+            finals=finals[np.isfinite(finals)][-most_finals:].tolist(),
+        )
 
     def next_observations(self) -> Observations:
         """Each (T, N, ...): what each action led to, which at an episode's end is its final observation."""

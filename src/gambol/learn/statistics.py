@@ -8,7 +8,7 @@ import numpy as np
 from gambol.actors.evaluation import TRACE_STEPS
 from gambol.actors.play import success_rate
 from gambol.envs.batch import success_flags
-from gambol.learn.rollout import Rollout
+from gambol.learn.rollout import Summarized
 from gambol.storage import Tree
 
 RECENT_EPISODES = 100
@@ -37,7 +37,7 @@ class TrainingStatistics:
         # Earlier totals, over the last tenth of the steps, give that tenth's jitter wherever the run ends.
         self._marks = deque([self._jitter])
 
-    def add(self, rollout: Rollout, step: int, *, holds_first_env: bool = True) -> dict[str, float]:
+    def add(self, rollout: Summarized, step: int, *, holds_first_env: bool = True) -> dict[str, float]:
         """Take in the rollout that ended at `step`, and return metrics under Stable-Baselines3's names."""
         if holds_first_env:
             self._add_actions(rollout.actions_of_env(0))
@@ -79,11 +79,11 @@ class TrainingStatistics:
             self.first_actions = np.concatenate([self.first_actions, actions])[:TRACE_STEPS]
         self.last_actions = np.concatenate([self.last_actions, actions])[-TRACE_STEPS:]
 
-    def _add_episodes(self, rollout: Rollout) -> dict[str, float]:
-        ends = rollout.ends
+    def _add_episodes(self, rollout: Summarized) -> dict[str, float]:
+        ends = rollout.last_episodes(RECENT_EPISODES)
         flags = success_flags(ends.successes)
         self._episodes.extend(zip(ends.returns.tolist(), ends.lengths.tolist(), flags, strict=True))
-        self._episode_count += len(ends)
+        self._episode_count += ends.ended
         metrics: dict[str, float] = {"time/episodes": self._episode_count}
         if self._episodes:
             returns, lengths, successes = zip(*self._episodes, strict=True)
@@ -94,14 +94,14 @@ class TrainingStatistics:
                 metrics["rollout/success_rate"] = rate
         return metrics
 
-    def _add_jitter(self, rollout: Rollout, step: int) -> dict[str, float]:
-        jitter = rollout.jitter_of_steps()
-        self._jitter = _JitterTotal(step, self._jitter.total + float(jitter.sum()), self._jitter.samples + jitter.size)
+    def _add_jitter(self, rollout: Summarized, step: int) -> dict[str, float]:
+        total, samples = rollout.jitter_total()
+        self._jitter = _JitterTotal(step, self._jitter.total + total, self._jitter.samples + samples)
         if step - self._marks[-1].step >= step / _MARKS_PER_RUN:
             self._marks.append(self._jitter)
         while len(self._marks) > 1 and self._marks[1].step <= _LATE_FROM * step:
             self._marks.popleft()
-        if not jitter.size:
+        if not samples:
             return {}
         late = self.late_jitter()
-        return {"rollout/jitter": late if rollout.steps < _LEAST_JITTER_STEPS and late else float(jitter.mean())}
+        return {"rollout/jitter": late if rollout.steps < _LEAST_JITTER_STEPS and late else total / samples}

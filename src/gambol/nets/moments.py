@@ -10,11 +10,24 @@ CLIP = 10.0  # standard deviations
 _VARIANCE_FLOOR = 1e-8
 
 
-def merge_moments(count: int, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray) -> tuple[np.ndarray, ...]:
+def batch_moments(batch: np.ndarray | Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and variance over the first axis, in float64. A batch on a GPU stays there."""
+    if isinstance(batch, Tensor):
+        if batch.device.type == "cuda":
+            variance, mean = torch.var_mean(batch.double(), dim=0, correction=0)
+            return mean.cpu().numpy(), variance.cpu().numpy()
+        batch = batch.cpu().numpy()  # Apple's GPUs have no float64, and share the host's memory.
+    return batch.mean(axis=0, dtype=np.float64), batch.var(axis=0, dtype=np.float64)
+
+
+def merge_moments(
+    count: int, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray | Tensor
+) -> tuple[np.ndarray, ...]:
     """Return the mean and variance of `count` earlier rows together with a batch (Chan et al. 1979), in float64."""
     share = len(batch) / (count + len(batch))
-    shift = batch.mean(axis=0, dtype=np.float64) - mean
-    variance = (1 - share) * (variance + share * shift**2) + share * batch.var(axis=0, dtype=np.float64)
+    batch_mean, batch_variance = batch_moments(batch)
+    shift = batch_mean - mean
+    variance = (1 - share) * (variance + share * shift**2) + share * batch_variance
     return mean + share * shift, variance
 
 
@@ -40,7 +53,7 @@ class Moments(nn.Module):
 
     def update(self, values: Tensor) -> None:
         """Take in values (batch, *shape)."""
-        mean, variance = merge_moments(int(self.count), _wide(self.mean), self._wide_variance(), values.cpu().numpy())
+        mean, variance = merge_moments(int(self.count), _wide(self.mean), self._wide_variance(), values)
         mean = np.where(self._numeric, mean, 0.0)
         variance = np.where(self._numeric, variance, 1.0)
         _store(self.mean, mean)
