@@ -21,7 +21,7 @@ __all__ = [
     "train_world",
     "tune_world",
 ]
-_MODULES = ("episodes", "errors", "explore", "motion", "objects", "signals", "world")
+_MODULES = ("envs", "episodes", "errors", "explore", "motion", "objects", "signals", "world")
 
 if TYPE_CHECKING:
     from gambol.api import (

@@ -40,7 +40,7 @@ def test_a_stack_holds_the_last_values_oldest_first_even_if_the_env_reuses_its_a
         (Counter, {"pixels": True}, "render_mode='rgb_array'"),
         (partial(Walk, fault="render"), {"pixels": True}, "the camera fell off"),
         (Walk, {"image_size": 32}, "only with --pixels"),
-        ("CartPole-v1", {"vector": "native", "frame_stack": 2}, "single envs"),
+        ("CartPole-v1", {"vector": "native", "pixels": True}, "single envs"),
         ("ALE/Pong-v5", {"env_kwargs": {"obs_type": "ram"}}, "--no-preprocess"),
     ],
 )

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from gambol.explore import Noise
-from gambol.nets.tensors import to_tensors
+from gambol.nets.tensors import to_tensor, to_tensors
 from gambol.policy.base import BasePolicy, Step
 from gambol.policy.control import State
 from gambol.spaces.observations import Observations
 
 Kind = TypeVar("Kind", bound=BasePolicy)
+_FEW_ROWS = 3  # are cleared more quickly one by one than through a tensor of their indices
 
 
 class PolicyActor(Generic[Kind]):
@@ -41,10 +42,13 @@ class PolicyActor(Generic[Kind]):
 
     def restart(self, state: State, envs: np.ndarray) -> None:
         """Clear the state, in place, for the envs of a mask, whose episodes begin while the others go on."""
-        rows = np.flatnonzero(envs).tolist()
         for tensor in state.values():
-            for row in rows:  # for the usual one or two rows, this is quicker than indexing by the mask
-                tensor[row] = 0
+            rows = np.flatnonzero(envs)
+            if len(rows) > _FEW_ROWS:
+                tensor[to_tensor(rows, tensor.device)] = 0
+            else:
+                for row in rows.tolist():
+                    tensor[row] = 0
         if self.noise is not None:
             self.noise.reset(envs)
 

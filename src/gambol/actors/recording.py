@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from gambol.actors.play import Actor, EpisodeOutcome, Observer, play, success_rate
 from gambol.config.data import RecordOptions
 from gambol.envs.batch import EnvStep
+from gambol.envs.first import single_env
 from gambol.envs.local import LocalEnvs
 from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
 from gambol.episodes.npz import IMAGE
@@ -32,11 +33,10 @@ Rows = dict[str, np.ndarray]  # one step's entries, under the names that an epis
 
 
 class Recorder:
-    """Turns one env's steps into the rows of a recording. `envs` is that env as a batch of one."""
+    """Turns one env's steps into the rows of a recording. Of a vector env, that is the first. `envs` holds it alone."""
 
     def __init__(self, env: gymnasium.Env | VectorEnv, name: str, options: RecordOptions) -> None:
-        if isinstance(env, VectorEnv):
-            raise InputError(f"recording needs a single env, and {name} is a vector env")
+        env = single_env(env, name)
         self.envs = LocalEnvs([env], name, one_episode=True, owns=False)
         self._env = env
         self._name = name

@@ -1,6 +1,6 @@
 """Where envs offer their action masks: from a method `action_masks`, or under "action_mask" in their info."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -20,16 +20,38 @@ def offered_mask(env: gymnasium.Env, info: Any) -> Any:
     return env.get_wrapper_attr(_METHOD)() if env.has_wrapper_attr(_METHOD) else _in_info(info)
 
 
-def offered_masks(env: VectorEnv, infos: Sequence[Any]) -> Sequence[Any]:
-    """Return the mask of each of a vector env's envs. `infos` holds the batched info that each was last part of."""
+def offered_masks(env: VectorEnv, info: Any, *, reset_info: Any = None, were_reset: np.ndarray | None = None) -> Any:
+    """Return the mask of each of a vector env's envs, or None.
+
+    `info` is that of the last step. The envs that `were_reset` after it have their masks in `reset_info`.
+    """
     inner = env.unwrapped
     for layer in (env, inner):
         if hasattr(layer, _METHOD):
-            return list(getattr(layer, _METHOD)())
+            return getattr(layer, _METHOD)()
     if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", _METHOD)):
         return inner.call(_METHOD)
-    batches = [_in_info(info) for info in infos]
+    if were_reset is None:
+        return _in_info(info)
+    batches = [_in_info(reset_info if was_reset else info) for was_reset in were_reset.tolist()]
     return [None if batch is None else batch[row] for row, batch in enumerate(batches)]
+
+
+def checked_batch_of_masks(
+    offered: Any, acting: np.ndarray, layout: ActionLayout, *, where: Callable[[int], str]
+) -> np.ndarray | None:
+    """As `checked_masks`, for what `offered_masks` gave and a mask of the envs that will act."""
+    if offered is None:
+        return None
+    if isinstance(offered, np.ndarray) and offered.shape == (len(acting), sum(layout.branches)):
+        masks = (offered == 1) | ~acting[:, None]
+        holds_flags = (masks | (offered == 0)).all()
+        if holds_flags and all(masks[:, columns].any(axis=1).all() for columns in layout.mask_columns):
+            return masks
+    if len(offered) != len(acting):
+        raise EnvError(f"{where(0)}: there are {len(offered)} action masks for {len(acting)} envs")
+    by_row = {row: offered[row] for row in np.flatnonzero(acting).tolist()}
+    return checked_masks(by_row, layout, count=len(acting), where=where)
 
 
 def checked_masks(

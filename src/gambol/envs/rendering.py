@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from gambol.envs.faults import describe_exception
 from gambol.errors import EnvError, InputError, install_hint
@@ -63,12 +64,10 @@ def choose_mujoco_backend() -> None:
 
 def prepare_rendering(env: Any, name: str, purpose: str) -> None:
     """Check that the env is set to draw, and for MuJoCo choose how. `purpose` names what needs the frames."""
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{purpose} needs a single env, and {name} is a vector env")
     if env.render_mode != "rgb_array":
         raise InputError(
             f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. "
-            "Make it so, or let its factory take a render_mode argument."
+            "Make it so, or let its factory take a render_mode argument. A TensorEnv defines render() instead."
         )
     if not has_display():  # pygame would print errors as it looks for one.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -96,10 +95,13 @@ def check_it_draws(env: Any, name: str) -> None:
         raise InputError(str(error)) from error
 
 
-def render_frame(env: gymnasium.Env, name: str) -> np.ndarray:
-    """Return the env's present frame as uint8 (height, width, 3)."""
+def render_frame(env: gymnasium.Env | VectorEnv, name: str) -> np.ndarray:
+    """Return the present frame as uint8 (height, width, 3). Of a vector env, it is that of the first env."""
     try:
-        frame = np.asarray(env.render())
+        drawn: Any = env.render()
+        frame = np.asarray(drawn[0] if isinstance(env, VectorEnv) else drawn)
+    except EnvError:
+        raise
     except Exception as error:
         raise EnvError(f"{name}: render raised {describe_exception(error)}{_cure_for(error)}") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import metadata
 from typing import Any, Self
 
@@ -11,8 +12,10 @@ from gymnasium.vector import VectorEnv
 
 from gambol.config import values
 from gambol.config.resolve import parse_value
-from gambol.envs import dm_control, imports
+from gambol.envs import dm_control, imports, pool
 from gambol.envs.faults import making, mujoco_warnings_as_notices, old_api
+from gambol.envs.simulator_on_host import SimulatorVectorEnv
+from gambol.envs.tensor_env import TensorEnv
 from gambol.envs.view import View, comes_from
 from gambol.errors import InputError, install_hint, unknown_name
 
@@ -28,11 +31,12 @@ class EnvSource:
     """Everything that is needed to make copies of an env, in this process or in another.
 
     Attributes:
-        target: An id, "module:id", "file.py:factory", a function that makes an env, or an env that is already made.
+        target: An id, "module:id", "file.py:factory", "envpool/TASK", a function that makes an env, or a ready env.
         kwargs: The arguments of the env or of its factory.
         wrappers: The user's wrappers, innermost first.
         view: gambol's own preprocessing.
         spec: What Gymnasium's registry holds for an id. It is kept because another process may not have the id.
+        device: The run's device, which a subclass of `TensorEnv` is passed.
     """
 
     target: Any
@@ -40,6 +44,7 @@ class EnvSource:
     wrappers: Sequence[Wrapper] = ()
     view: View = _DEFAULT_VIEW
     spec: EnvSpec | None = None
+    device: str | None = None
 
     @classmethod
     def find(
@@ -68,6 +73,19 @@ class EnvSource:
         spec = getattr(self.target, "spec", None)
         return PYTHON + (getattr(spec, "id", None) or getattr(self.target, "__name__", type(self.target).__name__))
 
+    @property
+    def takes_count(self) -> bool:
+        """Whether `make` tells the env's maker how many envs to put into a vector env."""
+        if self.is_instance or "num_envs" in self.kwargs:
+            return False
+        return self.spec.entry_point is None if self.spec is not None else imports.accepts(self._factory(), "num_envs")
+
+    def on_device(self, device: str) -> Self:
+        """Return a source that gives a subclass of `TensorEnv` this device, unless its arguments name one."""
+        factory = None if self.is_instance or self.spec is not None else self._factory()
+        is_simulator = isinstance(factory, type) and issubclass(factory, TensorEnv)
+        return replace(self, device=device) if is_simulator else self
+
     def portable(self) -> Self:
         """Return a copy to send to another process, which calls `arrived` on it.
 
@@ -84,7 +102,7 @@ class EnvSource:
         """Complete a `portable` copy in the process that received it."""
         if self.spec is not None:
             return self
-        return self.find(self.target, self.kwargs, self.wrappers, self.view)
+        return replace(self.find(self.target, self.kwargs, self.wrappers, self.view), device=self.device)
 
     def rendering(self) -> Self:
         """Return a source of the same env that draws frames, if the env can be told to."""
@@ -96,6 +114,8 @@ class EnvSource:
 
     def make(self, envs: int = 1) -> AnyEnv:
         """Make one env, or whatever vector env a factory gives. A factory's `num_envs` argument is passed `envs`."""
+        if self.spec is not None and self.spec.entry_point is None:
+            return self.make_native(envs)
         with making(self.name):
             kwargs = self.rendering().kwargs if self.view.pixels else self.kwargs
             if self.spec is not None:
@@ -106,6 +126,8 @@ class EnvSource:
                 factory = self._factory()
                 if imports.accepts(factory, "num_envs"):
                     kwargs = {"num_envs": envs, **kwargs}
+                if self.device is not None and imports.accepts(factory, "device"):
+                    kwargs = {"device": self.device, **kwargs}
                 env = factory(**kwargs)
             return self._wrapped(env)
 
@@ -114,7 +136,10 @@ class EnvSource:
         if self.spec is None:
             return self.make(envs)
         if self.spec.vector_entry_point is None:
-            raise InputError(f"{self.name} has no native vector env; use --vector sync or subprocess")
+            raise InputError(
+                f"{self.name} has no native vector env; use --vector sync or subprocess, or name a task of EnvPool's, "
+                f"as in {pool.ID_PREFIX}Pendulum-v1"
+            )
         with making(self.name):
             env = gymnasium.make_vec(self.spec, num_envs=envs, vectorization_mode="vector_entry_point", **self.kwargs)
             return self._wrapped(env)
@@ -131,11 +156,17 @@ class EnvSource:
     def _factory(self) -> Callable[..., Any]:
         if not isinstance(self.target, str):
             return self.target
+        if self.target.startswith(pool.ID_PREFIX) and ":" not in self.target:
+            return partial(pool.PoolEnv, self.target)
         place, name = imports.split_name(self.target)
         assert place is not None
         return imports.find_callable(imports.import_place(place), name, f"env or factory in {place}")
 
     def _wrapped(self, env: Any) -> AnyEnv:
+        if isinstance(env, TensorEnv):
+            from gambol.envs.simulator import Simulator  # It imports torch.
+
+            env = SimulatorVectorEnv(Simulator(env, self.name))
         self._check_is_env(env, maker="it")
         try:
             return self._with_wrappers(env)
@@ -173,7 +204,7 @@ def _check_mujoco_suits_robotics(name: str) -> None:
 
 
 def _find_spec(name: str) -> EnvSpec | None:
-    """Return the registered env that a name means, or None if it means a factory."""
+    """Return the registered env that a name means, or None if it means a factory or a task of EnvPool's."""
     place, env_id = imports.split_name(name)
     if place == "shimmy":
         imports.import_known_package(env_id)
@@ -183,6 +214,9 @@ def _find_spec(name: str) -> EnvSpec | None:
             return None
     elif name.endswith(".py"):
         raise InputError(f"name the function or class that makes the env, as in {name}:make_env")
+    elif name.startswith(pool.ID_PREFIX):
+        pool.check_task(name)
+        return None
     elif env_id not in gymnasium.registry:
         imports.import_known_package(env_id)
     if env_id not in gymnasium.registry:

@@ -1,6 +1,5 @@
 """Look at an env once, then open it as batches for training and for evaluation."""
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,21 +9,21 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from gambol.config.options import EnvOptions
-from gambol.config.resolve import parse_value
-from gambol.config.values import whole
 from gambol.envs.batch import LendableEnvs
+from gambol.envs.cores import usable_cores
 from gambol.envs.goals import find_goals
 from gambol.envs.local import LocalEnvs
 from gambol.envs.pace import Pace, paced
+from gambol.envs.pool import PoolEnv
 from gambol.envs.processes import ProcessEnvs
 from gambol.envs.rendering import check_it_draws
+from gambol.envs.simulator_on_host import SimulatorEnvs, SimulatorVectorEnv
 from gambol.envs.source import AnyEnv, EnvSource
+from gambol.envs.stacking import StackFrames, StackVectorFrames
 from gambol.envs.vector import VectorEnvs
-from gambol.envs.wrappers import StackFrames
 from gambol.errors import InputError
 
 MAX_EVALUATION_ENVS = 10
-CORES_VARIABLE = "GAMBOL_CORES"  # a sweep tells each run its share through it
 # A second process pays once a round of steps outweighs its two messages, and the run outweighs its start.
 _SHARED_ROUND_SECONDS = 400e-6
 _SHARED_RUN_SECONDS = 3.0
@@ -32,13 +31,6 @@ _TIMED_STEPS = 21
 _SIMULATORS = ("gymnasium.envs.", "gymnasium_robotics.", "minigrid.", "ale_py.")
 # Where the classes of well-known simulators lie, and those of wrappers that reach nothing outside the process.
 _KNOWN_CODE = (*_SIMULATORS, "gym_pusht.", "shimmy.dm_control", "gymnasium.wrappers.", "gambol.")
-
-
-def usable_cores() -> int:
-    """The cores that this process may use."""
-    if CORES_VARIABLE in os.environ:
-        return int(parse_value(whole(1, 65_536), os.environ[CORES_VARIABLE], CORES_VARIABLE))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class EnvSupply:
@@ -72,12 +64,19 @@ class EnvSupply:
             self.action_space = env.action_space
             if self.source.view.pixels:
                 check_it_draws(env, self.name)
-        self.frame_stack = env.count if isinstance(env, StackFrames) else 1
+        inner = env.unwrapped
+        self.can_rest = self.vector_size in (None, 1) or isinstance(inner, PoolEnv)  # some envs, while others step
+        self.tensor_device = inner.simulator.device if isinstance(inner, SimulatorVectorEnv) else None
+        self.frame_stack = _frame_stack(env)
         self.goals = find_goals(env, self.name) if self.frame_stack == 1 else None
         self.is_known_simulator = _is_known_simulator(env)
         spec = getattr(env, "spec", None) or self.source.spec
         self.task_name: str = getattr(spec, "id", self.name)
         self.time_limit: int | None = _time_limit(env) or getattr(spec, "max_episode_steps", None)
+        if isinstance(inner, PoolEnv):
+            self.task_name = inner.task_name
+        if isinstance(inner, PoolEnv | SimulatorVectorEnv):
+            self.time_limit = inner.max_episode_steps
 
     @property
     def fixed_count(self) -> int | None:
@@ -113,8 +112,15 @@ class EnvSupply:
         return self._batch(count, **settings)
 
     def for_evaluation(self, envs: int, *, pace: Pace | None = None, info_keys: Sequence[str] = ()) -> LendableEnvs:
-        """A batch of `envs`, unless their number is fixed, in which each plays one episode after each reset."""
-        return self._batch(self.fixed_count or envs, pace=pace, info_keys=info_keys, one_episode=True)
+        """A batch of `envs`, unless their number is fixed, in which each plays one episode after each reset.
+
+        A large vector env that can be made in any size is made smaller.
+        """
+        count = self.fixed_count or envs
+        if count > max(envs, MAX_EVALUATION_ENVS) and (self.source.takes_count or self._is_registered_native):
+            self.close()
+            count = envs
+        return self._batch(count, pace=pace, info_keys=info_keys, one_episode=True)
 
     def peek(self) -> AnyEnv:
         """The env that will be the first of the next batch."""
@@ -124,6 +130,10 @@ class EnvSupply:
     def close(self) -> None:
         if self._spare is not None and not self.source.is_instance:
             self._take().close()
+
+    @property
+    def _is_registered_native(self) -> bool:
+        return self._native and self.source.spec is not None
 
     def _take(self, envs: int = 1) -> AnyEnv:
         env = self._spare
@@ -144,7 +154,9 @@ class EnvSupply:
             if owns:
                 unfinished.callback(first.close)
             envs = [paced(first, pace, self.name)]
-            if isinstance(first, VectorEnv):
+            if isinstance(first, SimulatorVectorEnv):
+                batch = SimulatorEnvs(first, self.name, owns=owns, info_keys=info_keys)
+            elif isinstance(first, VectorEnv):
                 batch = VectorEnvs(first, self.name, owns=owns, info_keys=info_keys)
             else:
                 while len(envs) < count:
@@ -177,9 +189,15 @@ class EnvSupply:
         return typical * count >= _SHARED_ROUND_SECONDS and typical * steps >= _SHARED_RUN_SECONDS
 
 
+def _frame_stack(env: AnyEnv) -> int:
+    if isinstance(env, SimulatorVectorEnv):
+        return env.simulator.frame_stack
+    return env.count if isinstance(env, StackFrames | StackVectorFrames) else 1
+
+
 def _is_known_simulator(env: Any) -> bool:
     """Whether the env and all of its wrappers are code that surely drives no hardware."""
-    while type(env).__module__.startswith(_KNOWN_CODE):
+    while type(env).__module__.startswith(_KNOWN_CODE) and not isinstance(env, SimulatorVectorEnv):
         if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
             return True
         env = env.env

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv
 
+from gambol.envs.autoreset import autoreset_mode, read_final_observations
 from gambol.envs.batch import EnvStep, Restored, read_success
 from gambol.envs.faults import call_failed, reset_observation
 from gambol.envs.info import read_vector_numbers
-from gambol.envs.masks import checked_masks, offered_masks
-from gambol.errors import EnvError, InputError
+from gambol.envs.masks import checked_batch_of_masks, offered_masks
+from gambol.envs.pool import PoolEnv
+from gambol.errors import EnvError, GambolError
 from gambol.spaces.actions import ActionLayout
 from gambol.spaces.observations import BadObservationError, ObservationLayout, Observations
 from gambol.spaces.precision import FLOAT32_MAX
@@ -24,8 +26,11 @@ class VectorEnvs:
 
     def __init__(self, env: VectorEnv, name: str, *, owns: bool = True, info_keys: Sequence[str] = ()) -> None:
         self.count = env.num_envs
-        self.description = f"as {type(env.unwrapped).__name__}"
-        self._mode = _autoreset_mode(env, name)
+        inner = env.unwrapped
+        self.description = f"as {type(inner).__name__}"
+        if isinstance(inner, PoolEnv):
+            self.description = f"in EnvPool, on {inner.threads} thread{'s' * (inner.threads != 1)}"
+        self._mode = autoreset_mode(env, name)
         self._env = env
         self._name = name
         self._owns = owns
@@ -34,15 +39,28 @@ class VectorEnvs:
         self._action_layout = ActionLayout(env.single_action_space)
         self._lengths = np.zeros(self.count, np.int64)  # for error messages
         self._resetting = np.zeros(self.count, bool)
-        self._infos: list[Any] = [None] * self.count  # the batched info that each env was last part of
+        self._info: Any = None  # of the last step, or of the reset of all envs
+        self._reset_info: Any = None  # of a reset since then, in the envs of the mask `_were_reset`
+        self._were_reset: np.ndarray | None = None
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         self._lengths[:] = 0
         self._resetting = np.zeros(self.count, bool)
-        return self._reset(seed=seeds[0])
+        self._were_reset = None
+        observations, self._info = self._reset(seed=seeds[0])
+        return observations
 
     def step(self, actions: np.ndarray) -> EnvStep:
-        valid = ~self._resetting
+        return self._step(actions, valid=~self._resetting)
+
+    def step_without(self, actions: np.ndarray, resting: np.ndarray) -> EnvStep:
+        """Only EnvPool can step some of its envs."""
+        pool = self._env.unwrapped
+        assert isinstance(pool, PoolEnv)
+        pool.resting = resting
+        return self._step(actions, valid=~resting)
+
+    def _step(self, actions: np.ndarray, *, valid: np.ndarray) -> EnvStep:
         self._lengths += valid
         try:
             observation, reward, terminated, truncated, info = self._env.step(self._action_layout.to_batch(actions))
@@ -50,9 +68,10 @@ class VectorEnvs:
             terminated = np.asarray(terminated, bool).reshape(self.count) & valid
             truncated = np.asarray(truncated, bool).reshape(self.count) & valid
         except Exception as error:
-            raise call_failed(self._name, "step", "as a vector env", error) from error
+            raise self._failure("step", error) from error
         self._check_rewards(rewards)
-        self._infos = [info] * self.count
+        self._info = info
+        self._were_reset = None
         ended = terminated | truncated
         observations = self._observe(observation)
         final_observations = observations
@@ -64,7 +83,8 @@ class VectorEnvs:
             final_info = info.get("final_info")
         elif ended.any():
             self._lengths[ended] = 0
-            observations = self._reset(options={"reset_mask": ended})
+            observations, self._reset_info = self._reset(options={"reset_mask": ended})
+            self._were_reset = ended
         self._lengths[ended] = 0
         return EnvStep(
             observations=observations,
@@ -86,24 +106,18 @@ class VectorEnvs:
 
     def action_masks(self) -> np.ndarray | None:
         try:
-            offered = offered_masks(self._env, self._infos)
-            acting = {row: offered[row] for row in np.flatnonzero(~self._resetting).tolist()}
+            offered = offered_masks(self._env, self._info, reset_info=self._reset_info, were_reset=self._were_reset)
         except Exception as error:
-            raise call_failed(self._name, "action_masks", "as a vector env", error) from error
-        return checked_masks(
-            acting, self._action_layout, count=self.count, where=lambda row: f"{self._name}, {self._where(row)}"
+            raise self._failure("action_masks", error) from error
+        return checked_batch_of_masks(
+            offered, ~self._resetting, self._action_layout, where=lambda row: f"{self._name}, {self._where(row)}"
         )
 
     def state_dict(self) -> Tree:
         return {"envs": [{"lost": _NOT_REPLAYABLE}] * self.count}
 
     def load_state_dict(self, state: Tree, seeds: Sequence[int]) -> Restored:
-        return Restored(
-            observations=self.reset(seeds),
-            returns=np.zeros(self.count),
-            lengths=np.zeros(self.count, np.int64),
-            reasons=[_NOT_REPLAYABLE] * self.count,
-        )
+        return self._start_anew(seeds, reason=_NOT_REPLAYABLE)
 
     def close(self) -> None:
         if self._owns:
@@ -124,28 +138,37 @@ class VectorEnvs:
             raise EnvError(f"{self._name}, {self._where(env)}: {cause}")
 
     def _final_observations(self, observations: Observations, ended: np.ndarray, info: Any) -> Observations:
-        """In same-step mode, the last observation of an episode is found only in the info."""
-        if "final_obs" not in info:
-            raise EnvError(f"{self._name} resets in the same step, but its info has no 'final_obs'")
+        try:
+            given = self._observation_layout.stack(read_final_observations(info, ended, self._name))
+        except BadObservationError as error:
+            env = np.flatnonzero(ended)[error.row or 0]
+            raise EnvError(f"{self._name}, {self._where(env)}: the final {error}") from None
         finals = {name: rows.copy() for name, rows in observations.items()}
-        for env in np.flatnonzero(ended).tolist():
-            try:
-                final = self._observation_layout.stack([info["final_obs"][env]])
-            except BadObservationError as error:
-                raise EnvError(f"{self._name}, {self._where(env)}: the final {error}") from None
-            for name, rows in final.items():
-                finals[name][env] = rows[0]
+        for name, rows in finals.items():
+            rows[ended] = given[name]
         return finals
 
-    def _reset(self, **arguments: Any) -> Observations:
+    def _reset(self, **arguments: Any) -> tuple[Observations, Any]:
         try:
             result = self._env.reset(**arguments)
             observation = reset_observation(self._name, result)
         except Exception as error:
-            raise call_failed(self._name, "reset", "as a vector env", error) from error
-        for row in np.flatnonzero(self._lengths == 0).tolist():
-            self._infos[row] = result[1]
-        return self._observe(observation)
+            raise self._failure("reset", error) from error
+        return self._observe(observation), result[1]
+
+    def _start_anew(self, seeds: Sequence[int], *, reason: str) -> Restored:
+        return Restored(
+            observations=self.reset(seeds),
+            returns=np.zeros(self.count),
+            lengths=np.zeros(self.count, np.int64),
+            reasons=[reason] * self.count,
+        )
+
+    def _failure(self, call: str, error: Exception) -> GambolError:
+        """A wrapper of gambol's own may be the first to meet a bad observation."""
+        if isinstance(error, BadObservationError):
+            return EnvError(f"{self._name}, {self._where(error.row or 0)}: {error}")
+        return call_failed(self._name, call, "as a vector env", error)
 
     def _observe(self, observation: Any) -> Observations:
         try:
@@ -157,27 +180,12 @@ class VectorEnvs:
         return f"env {env}, step {self._lengths[env]} of its episode"
 
 
-def _autoreset_mode(env: VectorEnv, name: str) -> AutoresetMode:
-    """The outermost `autoreset_mode` attribute of the env and its wrappers, or else the one in the metadata.
-
-    Up to Gymnasium 1.3, vector envs of one env class share a `metadata`, which holds the mode of the last one made.
-    """
-    layer = env
-    while isinstance(layer, VectorWrapper) and not hasattr(layer, "autoreset_mode"):
-        layer = layer.env
-    try:
-        return AutoresetMode(getattr(layer, "autoreset_mode", None) or env.metadata["autoreset_mode"])
-    except (KeyError, ValueError):
-        raise InputError(
-            f"{name} does not say when it resets its envs: set metadata['autoreset_mode'] to a "
-            "gymnasium.vector.AutoresetMode"
-        ) from None
-
-
 def _successes(info: Any, ended: np.ndarray) -> np.ndarray:
     successes = np.full(len(ended), np.nan)
     flags = read_success(info)
-    if flags is not None:
+    if isinstance(flags, np.ndarray) and flags.shape == ended.shape and flags.dtype != object:
+        successes[ended] = flags[ended] != 0
+    elif flags is not None:
         for env in np.flatnonzero(ended):
             successes[env] = np.all(flags[env])
     return successes

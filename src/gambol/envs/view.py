@@ -6,12 +6,15 @@ from typing import Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from gambol.config.options import OPTIONS
 from gambol.envs import dm_control
 from gambol.envs.minigrid import MiniGridCodes, MiniGridSuccess, is_minigrid, make_fast_minigrid
 from gambol.envs.rendering import prepare_rendering
-from gambol.envs.wrappers import Pixels, StackFrames
+from gambol.envs.simulator_on_host import SimulatorVectorEnv
+from gambol.envs.stacking import StackFrames, StackVectorFrames
+from gambol.envs.wrappers import Pixels
 from gambol.errors import InputError, import_extra
 
 _PIXELS_STACK = 3
@@ -56,6 +59,11 @@ class View:
         """Add the wrappers that the user's own wrappers see through: MiniGrid's success, and pixels."""
         if self.preprocess and is_minigrid(env):
             env = MiniGridSuccess(env)
+        if self.pixels and isinstance(env, VectorEnv):
+            raise InputError(
+                f"--pixels needs single envs, and {name} is a vector env. Take --vector sync, put the camera into the "
+                "env's observations, or for EnvPool's MuJoCo tasks give --env-kwargs from_pixels=true."
+            )
         if self.pixels:
             prepare_rendering(env, name, purpose="--pixels")
             env = Pixels(env, self.image_size, name)
@@ -68,9 +76,9 @@ class View:
         count = self._stack_size(spec)
         if count == 1:
             return env
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"stacking frames needs single envs, and {name} is a vector env")
-        return StackFrames(env, count)
+        if isinstance(env, SimulatorVectorEnv):
+            return env.with_frame_stack(count)
+        return StackVectorFrames(env, count, name) if isinstance(env, VectorEnv) else StackFrames(env, count)
 
     def _stack_size(self, spec: EnvSpec | None) -> int:
         if self.frame_stack:

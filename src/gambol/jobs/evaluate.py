@@ -14,6 +14,7 @@ from gambol.actors.play import Observer
 from gambol.actors.policy import PolicyActor
 from gambol.config.evaluation import EvalOptions
 from gambol.envs.batch import EnvBatch, EnvStep
+from gambol.envs.first import single_env
 from gambol.envs.local import LocalEnvs
 from gambol.envs.pace import Pace
 from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
@@ -56,7 +57,7 @@ class Evaluator:
             if self._films_at_once:
                 self._check_for_filming(supply.peek())
             elif self._video is not None:
-                self._filmed_env = source.rendering().make()
+                self._filmed_env = single_env(source.rendering().make(), source.name)
                 unfinished.callback(self._filmed_env.close)
                 self._check_for_filming(self._filmed_env)
             unfinished.pop_all()

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gambol.config.options import Config
 from gambol.config.resolve import Settings, config_from_json
+from gambol.envs.cores import CORES_VARIABLE, usable_cores
 from gambol.envs.stored import naming_flags, wrappers_need_naming
-from gambol.envs.supply import CORES_VARIABLE, usable_cores
 from gambol.errors import InputError, log
 from gambol.policy.user_encoder import encoder_flags
 from gambol.report.sweeps import SweepDisplay

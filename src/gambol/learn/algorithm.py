@@ -82,7 +82,7 @@ class Algorithm(Acting, ABC):
     @classmethod
     def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:
         """Refuse a run that this algorithm cannot make, before anything is written."""
-        if config.control.action_repeat > 1 and (supply.vector_size or 1) > 1:
+        if config.control.action_repeat > 1 and not supply.can_rest:
             raise InputError(
                 f"--action-repeat needs envs that can wait for each other, and {supply.name} is a vector env. "
                 "Give a function that makes one env."

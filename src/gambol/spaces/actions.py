@@ -33,6 +33,7 @@ class ActionLayout:
         logit_columns: Where each branch's logits lie among those outputs.
         mask_columns: Where each branch's flags lie in an action mask.
         low, high: The bounds of the continuous values, in the env's units. `unit_low` and `unit_high` are in a row's.
+        is_whole: Which continuous values are rounded, because their Box is of whole numbers.
         centre, scale: A continuous value in the env's units is `centre + scale * row`.
     """
 
@@ -62,8 +63,8 @@ class ActionLayout:
     def _scale_boxes(self, boxes: list[ActionPart]) -> None:
         self.low = join_values(box.low for box in boxes)
         self.high = join_values(box.high for box in boxes)
-        self._is_whole = join_values(np.full(box.size, box.dtype.kind != "f") for box in boxes).astype(bool)
-        self._any_whole = bool(self._is_whole.any())
+        self.is_whole = join_values(np.full(box.size, box.dtype.kind != "f") for box in boxes).astype(bool)
+        self._any_whole = bool(self.is_whole.any())
         self.bounded = (self.low > -_UNBOUNDED) & (self.high < _UNBOUNDED)
         self.varies = self.high > self.low
         finite_low = np.maximum(self.low, -_UNBOUNDED)
@@ -81,7 +82,7 @@ class ActionLayout:
         """Return the continuous values (..., dims) as the env gets them: in its units, clipped and rounded."""
         values = rows[..., : self.dims] * self.scale + self.centre
         values = np.minimum(np.maximum(values, self.low), self.high)
-        return np.where(self._is_whole, np.rint(values), values) if self._any_whole else values
+        return np.where(self.is_whole, np.rint(values), values) if self._any_whole else values
 
     def jitter(self, rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """Return the mean of ((a − previous) / (high − low))² over the values that vary. An unbounded one spans 2."""

@@ -45,6 +45,11 @@ def assemble(space: Space, parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
+def map_values(space: Space, change: Callable[[Any], Any], value: Any) -> Any:
+    """Return a value that is nested as the space is, with `change` applied to each leaf."""
+    return assemble(space, (change(pick(value, path)) for path, _ in leaves(space)))
+
+
 def stored_name(root: str, path: KeyPath) -> str:
     """Return a leaf's name in a data set, such as `observation/arm/0`."""
     return "/".join([root, *map(str, path)])

@@ -59,7 +59,7 @@ def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, c
     config = config.replace(**given | {"env_kwargs": dict(source.kwargs)})
     if source.is_instance and not has_one_env(config):
         config = config.replace(eval_every=0)
-    supply = EnvSupply(source, envs=config.env.envs, native=config.env.vector == "native")
+    supply = EnvSupply(source.on_device(config.run.device), envs=config.env.envs, native=config.env.vector == "native")
     if not is_same:  # what was safe to replay in a simulator is not on the robot
         config = without_unasked_replay(config, settings, supply)
     return TrainingSetup(config, supply, custom)

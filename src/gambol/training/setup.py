@@ -1,5 +1,6 @@
 """Check what a user asked for against the env, before anything is written."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from gambol.distributed.cluster import import_ray
 from gambol.envs.source import EnvSource, Wrapper
 from gambol.envs.supply import EnvSupply
 from gambol.envs.view import View
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 from gambol.explore import Noise, make_noise
 from gambol.explore.kernels import PRIOR_KERNELS
 from gambol.explore.noise_table import NOISES, is_factory
@@ -35,6 +36,11 @@ from gambol.training.fine_tuning import inherited_options, load_parent_weights
 from gambol.training.objects import open_training_objects
 from gambol.training.one_env import check_real_time, options_of_robot, without_unasked_replay
 from gambol.training.signals import make_signals
+
+_MANY_ENVS = 128
+_FEW_UPDATES = 10
+_SHORT_ROLLOUT = 32
+_MINIBATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,18 @@ class TrainingSetup:
                 raise InputError("each worker makes its own noise: give its name or a factory, not an object")
             import_ray()
 
+    def warn_of_few_updates(self) -> None:
+        """The defaults suit a few envs. With hundreds, a rollout of the default length is much of a whole run."""
+        config = self.config
+        rollout = config.all_envs * config.learn.n_steps
+        updates = math.ceil(config.run.steps / rollout)
+        if config.all_envs >= _MANY_ENVS and updates < _FEW_UPDATES and config.learn.n_steps > _SHORT_ROLLOUT:
+            log.warning(
+                f"With {config.all_envs:,} envs a rollout has {rollout:,} steps, so the run makes only {updates} "
+                f"update{'s' * (updates > 1)}. Try --n-steps {_SHORT_ROLLOUT} and more --steps, and for ppo "
+                f"--batch-size {config.all_envs * _SHORT_ROLLOUT // _MINIBATCHES}."
+            )
+
     def check(self) -> None:
         """Refuse whatever building the run would refuse, without opening its envs or compiling."""
         config = self.config
@@ -142,6 +160,7 @@ def make_setup(env: Any, settings: Settings, custom: Custom, *, earlier: EnvSupp
     parent = None if given.get("init") is None else load(given["init"], encoder=custom.encoder)
     view = View.of(given if parent is None else parent.options)
     source = EnvSource.find(env, given.get("env_kwargs", {}), wrappers, view)
+    source = source.on_device(given.get("device", OPTIONS["device"].default))
     from_robot = {} if parent is None else options_of_robot(parent.config, given)
     is_robot = given.get("preset", "").lower() == ROBOT_PRESET or bool(from_robot)
     envs = given.get("envs", 1 if is_robot else OPTIONS["envs"].default)

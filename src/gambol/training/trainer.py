@@ -11,7 +11,7 @@ from gambol.actors.evaluation import EvaluationResult
 from gambol.envs.stored import is_same_env
 from gambol.errors import EnvError, log
 from gambol.learn.info_statistics import InfoStatistics
-from gambol.learn.rollout import Rollout
+from gambol.learn.rollout import Rollout, Summarized
 from gambol.learn.statistics import TrainingStatistics
 from gambol.nets.tensors import checked_device, torch_threads
 from gambol.policy.files import check_spaces, policy_state, rebuild_policy
@@ -90,7 +90,8 @@ class Trainer(Job):
 
         self.updates += 1
         with self.stopwatch.timing("learn"):
-            self.policy.observations.check_precision(rollout.observations)
+            if isinstance(rollout, Rollout):  # One that lies on a device holds nothing wider than float32.
+                self.policy.observations.check_precision(rollout.observations)
             if self.objects is not None:
                 self.objects.mine(rollout, update=self.updates)
             metrics = self.placement.learn(rollout, remaining) | rollout_metrics
@@ -162,7 +163,7 @@ class Trainer(Job):
             state["info"] = self.info_statistics.state_dict()
         return state
 
-    def _count_steps(self, rollout: Rollout) -> Metrics:
+    def _count_steps(self, rollout: Summarized) -> Metrics:
         self.step += rollout.steps
         metrics = self.statistics.add(rollout, self.step, holds_first_env=self.placement.holds_first_env)
         return metrics | self.info_statistics.add(rollout)
@@ -186,6 +187,7 @@ class Trainer(Job):
         policy = setup.make_first_policy() if stored is None else self._stored_policy(*stored)
         self.policy = policy.to(checked_device(config.run.device))
         setup.check_size_and_workers(policy)
+        setup.warn_of_few_updates()
         if policy.observations.left_out:
             log.warning(f"Text is left out of what the policy sees: {', '.join(policy.observations.left_out)}.")
         self.signals = make_signals(config, setup.supply, setup.custom.signals)

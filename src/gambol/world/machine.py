@@ -4,7 +4,7 @@ import os
 from contextlib import AbstractContextManager
 
 from gambol.config.world import MachineOptions
-from gambol.envs.supply import usable_cores
+from gambol.envs.cores import usable_cores
 from gambol.nets.tensors import torch_threads
 
 _MAX_DEFAULT_THREADS = 8
