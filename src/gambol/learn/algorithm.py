@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -17,6 +17,7 @@ from gambol.learn.backend import choose_backend
 from gambol.learn.consistency import Augment
 from gambol.learn.rewards import Rewards
 from gambol.learn.rollout import Rollout
+from gambol.learn.tensors.rollout import TensorRollout
 from gambol.nets.adam import FlatAdam
 from gambol.policy.network import Policy
 from gambol.runs.folder import RunFolder
@@ -39,6 +40,12 @@ class Acting:
     def make_actor(self, noise: Noise) -> PolicyActor[Policy]:
         """The actor that collects the rollouts."""
         return PolicyActor(self.policy, noise)
+
+
+class DeviceLearner(Protocol):
+    """Learns for an algorithm from the rollouts of a tensor simulator, which it leaves on their device."""
+
+    def learn(self, rollout: TensorRollout, remaining: float) -> dict[str, float]: ...
 
 
 class Algorithm(Acting, ABC):
@@ -71,6 +78,10 @@ class Algorithm(Acting, ABC):
         `remaining` is the share of the run still to come, which linear schedules follow.
         """
 
+    def learner_on_device(self, signals: Sequence[Any]) -> DeviceLearner | None:
+        """Switch to learning from tensors, before any state is loaded. An algorithm that needs arrays returns None."""
+        return None
+
     def describe(self) -> dict[str, str]:
         """Lines for the run's headline, by topic, that say what the algorithm has chosen by itself."""
         return {}
@@ -85,7 +96,7 @@ class Algorithm(Acting, ABC):
         if config.control.action_repeat > 1 and not supply.can_rest:
             raise InputError(
                 f"--action-repeat needs envs that can wait for each other, and {supply.name} is a vector env. "
-                "Give a function that makes one env."
+                "Take --vector sync or EnvPool, give a function that makes one env, or hold the action inside the env."
             )
 
     def start(self) -> None:
@@ -116,7 +127,8 @@ class Algorithm(Acting, ABC):
     @staticmethod
     def check_finite(figures: np.ndarray | float, *, weights: Tensor) -> None:
         """Stop the run, before it is saved, if these figures or weights are NaN or infinite."""
-        if not (np.isfinite(figures).all() and np.isfinite(weights.cpu().numpy()).all()):
+        are_finite = np.isfinite(weights.numpy()).all() if weights.device.type == "cpu" else weights.isfinite().all()
+        if not (np.isfinite(figures).all() and are_finite):
             raise DivergedError(
                 "the loss or its gradient is no longer finite. Start a new run, with --init if you like: lower the "
                 "learning rate, raise min_std, or keep observations and rewards normalised."

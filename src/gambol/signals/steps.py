@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gambol.errors import InputError
+from gambol.nets.actions import TensorActions
 from gambol.nets.tensors import to_plain, to_tensor
 from gambol.signals.base import Transitions
 from gambol.spaces.actions import ActionLayout
@@ -59,10 +60,14 @@ def read_steps(
             raise InputError(f"{field.name} has shape {tuple(values.shape)}; expected {(*leading, *field.shape)}")
         return values.reshape(-1, *field.shape)
 
+    if device.type == "cpu":
+        action_rows = torch.from_numpy(actions.to_rows(to_plain(batch.actions), leading))
+    else:
+        action_rows = TensorActions(actions, device).to_rows(batch.actions, leading)
     steps = Steps(
         observations={field.name: rows(batch.observations, field) for field in observations.fields},
         next_observations={field.name: rows(batch.next_observations, field) for field in observations.fields},
-        actions=to_tensor(actions.to_rows(to_plain(batch.actions), leading), device),
+        actions=action_rows,
     )
     valid = valid.to(device)
     if not valid.all():

@@ -1,7 +1,7 @@
 """A2C's update: one step on the whole rollout. A3C splits the same step between a worker and the learner."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -68,11 +68,12 @@ class A2C(ActorCritic, GradientAlgorithm):
             terms = terms._replace(loss=terms.loss + self.consistency(samples.inputs, features) * len(features))
         return self.optimizer.gradient(terms.loss), LossTerms(*(term.item() for term in terms))
 
-    def mix_advantages(self, advantages: np.ndarray) -> np.ndarray:
+    def mix_advantages(self, advantages: Any) -> Any:
         """The whole rollout is the one minibatch, so its advantages are standardised here."""
         mixed = super().mix_advantages(advantages)
         if self.options.normalize_advantage and len(mixed) > 1:
-            return (mixed - mixed.mean()) / (mixed.std(ddof=1) + ADVANTAGE_EPSILON)
+            std = mixed.std() if isinstance(mixed, Tensor) else mixed.std(ddof=1)
+            return (mixed - mixed.mean()) / (std + ADVANTAGE_EPSILON)
         return mixed
 
     def _compiled_gradient(self, passes: "CompiledPasses", samples: Samples) -> tuple[LossTerms, float]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gambol.actors.policy import PolicyActor
+from gambol.algorithms.actor_critic.on_device import ActorCriticOnDevice
 from gambol.algorithms.actor_critic.samples import LossTerms, Samples
 from gambol.config.options import Config
 from gambol.envs.supply import EnvSupply
@@ -19,6 +20,7 @@ from gambol.learn.backend import why_not_compiled
 from gambol.learn.consistency import Augment, ConsistencyLoss
 from gambol.learn.rollout import Rollout
 from gambol.learn.sequences import number_places
+from gambol.nets.moments import batch_moments
 from gambol.nets.tensors import rows_per_pass, to_tensor, to_tensors
 from gambol.policy.network import Policy
 from gambol.policy.trunk import PolicyInputs
@@ -81,6 +83,9 @@ class ActorCritic(OnPolicyAlgorithm):
     def augment_with(self, augment: Augment) -> None:
         self.consistency = ConsistencyLoss(self.policy, augment, weight=self.options.consistency)
 
+    def learner_on_device(self, signals: Sequence[Any]) -> ActorCriticOnDevice:
+        return ActorCriticOnDevice(self, signals)
+
     def learn(self, rollout: Rollout, remaining: float) -> dict[str, float]:
         rewards, signal_metrics = self.rewards.compute(rollout)
         samples = self.prepare(rollout, rewards)
@@ -133,7 +138,7 @@ class ActorCritic(OnPolicyAlgorithm):
             masks=_take(masks, valid),
         )
 
-    def mix_advantages(self, advantages: np.ndarray) -> np.ndarray:
+    def mix_advantages(self, advantages: Any) -> Any:
         """One advantage for each sample: the mean of (batch, signals) over the signals that are on."""
         return advantages[:, self.rewards.is_on].mean(axis=1)
 
@@ -143,11 +148,11 @@ class ActorCritic(OnPolicyAlgorithm):
         metrics = {"train/loss": terms.loss}
         if self.uses_critic:
             metrics["train/value_loss"] = terms.value_loss
-            targets = samples.targets.cpu().numpy()[:, self.rewards.is_on].sum(axis=1)
-            values = samples.values.cpu().numpy()[:, self.rewards.is_on].sum(axis=1)
-            variance = float(targets.var(dtype=np.float64))
+            targets, values = (self._sum_of_signals(column) for column in (samples.targets, samples.values))
+            _, variance = batch_moments(targets)
             if variance > 0:
-                metrics["train/explained_variance"] = 1 - float((targets - values).var(dtype=np.float64)) / variance
+                _, unexplained = batch_moments(targets - values)
+                metrics["train/explained_variance"] = float(1 - unexplained / variance)
         if self.consistency is not None:
             metrics |= self.consistency.take_metrics()
         stride = len(samples.inputs) // _ROWS_FOR_MOMENTS | 1  # odd, since the count of envs is usually even
@@ -166,6 +171,11 @@ class ActorCritic(OnPolicyAlgorithm):
     def load_state_dict(self, state: Tree) -> None:
         super().load_state_dict(state)
         self.generator.bit_generator.state = state["generator"]
+
+    def _sum_of_signals(self, columns: Tensor) -> Any:
+        """Add up (batch, signals) over the signals that are on. On the CPU numpy does it, which is quicker."""
+        rows: Any = columns.numpy() if columns.device.type == "cpu" else columns
+        return rows[:, self.rewards.is_on].sum(axis=1)
 
     def _evaluate(
         self, inputs: Tensor | PolicyInputs, actions: Tensor, masks: Tensor, valid: slice | np.ndarray

@@ -8,6 +8,7 @@ from gambol.training.objects import TrainingObjects
 from gambol.training.placement.asynchronous import AsynchronousWorkers
 from gambol.training.placement.base import Placement
 from gambol.training.placement.local import InProcess
+from gambol.training.placement.on_device import OnDevice, choose_device_learner
 from gambol.training.placement.real_time import RealTime
 from gambol.training.placement.synchronous import SynchronousWorkers
 from gambol.training.placement.worker_pool import WorkerPool
@@ -22,6 +23,9 @@ def open_placement(
     if config.env.real_time is not None:
         assert isinstance(algorithm, OffPolicyAlgorithm)
         return RealTime(setup, algorithm, step=step)
+    device_learner = choose_device_learner(setup, algorithm, signals)
+    if device_learner is not None:
+        return OnDevice(setup, algorithm, device_learner, step=step)
     if not config.workers.workers:
         return InProcess(setup, algorithm, step=step)
     setup.supply.close()  # a worker may need what this env holds

@@ -26,12 +26,12 @@ class InProcess(Placement):
     def __init__(self, setup: TrainingSetup, algorithm: Algorithm, *, step: int) -> None:
         super().__init__(algorithm)
         config = setup.config
-        actor = algorithm.make_actor(setup.make_noise(algorithm.policy, envs=config.env.envs, purpose="noise"))
+        self.actor = algorithm.make_actor(setup.make_noise(algorithm.policy, envs=config.env.envs, purpose="noise"))
         # A robot's actions are stored all the same, so that a user can still ask for a replay when resuming.
         options = replace(config.env, replay_cap=_REPLAY_CAP) if may_be_robot(config) else config.env
         envs = setup.supply.for_training(options, steps=config.run.steps, info_keys=config.watch.log_info)
         self.envs: EnvBatch = SharedEnv(envs) if has_one_env(config) else envs
-        self.collector = Collector(self.envs, actor, info_keys=len(config.watch.log_info))
+        self.collector = Collector(self.envs, self.actor, info_keys=len(config.watch.log_info))
         self.description = f"{self.envs.count} {self.envs.description}"
         self._config = config
         self._step = step
