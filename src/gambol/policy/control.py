@@ -16,6 +16,7 @@ HELD_ACTION = "held_action"
 HELD_STEPS = "held_steps"  # for which the held action is still to be sent
 
 _ROW_ROUNDING = 1e-6  # a few roundings of a float32 in [-1, 1]
+_STOP_TOLERANCE = 0.01  # of the reach, or without a limit of half the range
 
 
 class ActionControl(nn.Module):
@@ -98,6 +99,16 @@ class ActionControl(nn.Module):
         widths = (highest - lowest).clamp(min=_ROW_ROUNDING)
         draws = (2 * actions[:, : self._layout.dims] - lowest - highest) / widths
         return self._with_values(actions, draws.clamp(-1, 1))
+
+    def find_stops(self, actions: Tensor, last_actions: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Flag the values (rows, dims) that lie at the lowest that they could reach, and those at the highest.
+
+        Whoever took such an action may have wanted more than the bounds or the limit on change let through.
+        """
+        values = actions[:, : self._layout.dims]
+        lowest, highest = (self.low, self.high) if last_actions is None else self._reachable(last_actions)
+        tolerance = _STOP_TOLERANCE * self.reach.clamp(max=1)
+        return (values - lowest).abs() < tolerance, (values - highest).abs() < tolerance
 
     def remember(self, state: State, actions: Tensor) -> State:
         """Return the state after these actions (envs, width) were sent."""

@@ -209,8 +209,8 @@ class SAC(OffPolicyAlgorithm, SACActing):
         return self.options.cloning > 0 and self.replay.has_demonstrations
 
     def _clone(self, *, weight: float, learning_rate: float) -> None:
-        features, actions = cloning_batch(self.policy, *self.replay.draw_demonstrated(), self.generator)
-        self.learner.clone(features, actions, weight=weight, learning_rate=learning_rate)
+        batch = cloning_batch(self.policy, *self.replay.draw_demonstrated(), self.generator)
+        self.learner.clone(*batch, weight=weight, learning_rate=learning_rate)
 
     def _white_noise(self, rows: int) -> np.ndarray:
         return self.generator.standard_normal((2, rows, self.policy.actions.dims), np.float32)

@@ -101,16 +101,18 @@ class Learner:
         if trains_actor and self.updates % self.settings.actor_period == 0:
             self._update_actor(batch.features.detach(), noise[1], learning_rate)
 
-    def clone(self, features: Tensor, actions: Tensor, *, weight: float, learning_rate: float) -> None:
-        """Take a step on weight · Σ (the policy's most likely action − action)². It trains any encoder too.
+    def clone(self, features: Tensor, lowest: Tensor, highest: Tensor, *, weight: float, learning_rate: float) -> None:
+        """Take a step on weight · Σ (distance of the most likely action from its interval)². It trains any encoder too.
 
         The step shares Adam's moments with the actor's other steps, so `weight` sets the balance between them.
         """
         mean, _ = self._gaussian(features)
+        actions = mean.tanh()
+        distances = actions - actions.detach().clamp(lowest, highest)
         optimizers = [self.actor_optimizer]
         if self.encoder_optimizer is not None:
             optimizers.append(self.encoder_optimizer)
-        _descend(weight * (mean.tanh() - actions).square().sum(), optimizers, learning_rate)
+        _descend(weight * distances.square().sum(), optimizers, learning_rate)
         for layer in self.actor.hidden:
             normalize_rows(layer.weight)
 

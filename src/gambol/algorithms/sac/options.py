@@ -93,7 +93,8 @@ PRESETS: dict[str, Values] = {
         "recency": 2.0,
         "learning_rate_floor": 0.05,
         "init_std": 0.3,
-        "cloning": 1.0,
+        # Young critics are biased, so the actor stays close to its demonstrations until late in the run.
+        "cloning": 30.0,
     }
 }
 
