@@ -15,13 +15,21 @@ settings.register_profile(
 settings.load_profile("gambol")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-if importlib.util.find_spec("torch"):  # the readers' tests also run without it
+HAS_TORCH = importlib.util.find_spec("torch") is not None  # the readers' tests also run without it
+if HAS_TORCH:
     importlib.import_module("torch").set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _skip_rendering_charts(request, monkeypatch):
+    """Turning a report's charts into SVG takes most of a tiny run's time. Tests that name reports still do it."""
+    if HAS_TORCH and "report" not in request.node.nodeid:
+        monkeypatch.setattr("gambol.report.plots._data_uri", lambda _figure: "")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import forked
 import pytest
 from helpers import ROOT, TINY, TOYS, command, flags, rows, train
 
@@ -43,10 +44,10 @@ def test_train_resume_and_eval_print_one_json_object_each():
     assert trained.keys() >= TRAIN_KEYS
     assert trained["weights_sha256"] == train(WALK, noise="perlin", seed=1).results["weights_sha256"]
     assert "a simulator's banner" in result.stderr
-    resumed = json.loads(command("resume", run, "--steps", "0.128k", "--env", WALK, "--json").stdout)
+    resumed = json.loads(forked.command("resume", run, "--steps", "0.128k", "--env", WALK, "--json").stdout)
     assert (resumed["run"], resumed["resumed_from"], resumed["steps"]) == (run, 96, 128)
     evaluated = json.loads(
-        command("eval", run, "--env", WALK, "--episodes", 3, "--seed", 4, "--stochastic", "--json").stdout
+        forked.command("eval", run, "--env", WALK, "--episodes", 3, "--seed", 4, "--stochastic", "--json").stdout
     )
     assert evaluated == gambol.evaluate(run, WALK, episodes=3, seed=4, stochastic=True)
     assert evaluated.keys() >= {"return_mean", "return_std", "success_rate", "jitter", "episodes"}
@@ -87,7 +88,7 @@ def test_bad_input_exits_with_2_and_one_message_and_writes_nothing(line, message
 
 
 def test_a_failing_env_exits_with_1_and_no_traceback():
-    result = command("train", WALK, *SMALL, "--env-kwargs", "fault=raise", "at=20")
+    result = forked.command("train", WALK, *SMALL, "--env-kwargs", "fault=raise", "at=20")
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
     assert "the motor burnt out" in result.stderr
     assert gambol.load("runs/toy_envs-Walk-ppo-1").steps == 32
@@ -98,11 +99,11 @@ def test_a_failing_env_exits_with_1_and_no_traceback():
 )
 def test_a_signal_in_mid_rollout_and_then_resume(name, status, step):
     options = TINY | {"envs": 2, "steps": 320, "checkpoint_every": 128, "log_every": 1, "noise": "pink"}
-    stopped = command("train", WALK, *flags(**options), "--env-kwargs", f"fault={name}", "at=90", "--out", "run")
+    stopped = forked.command("train", WALK, *flags(**options), "--env-kwargs", f"fault={name}", "at=90", "--out", "run")
     assert stopped.returncode == status
     advice = ["resume", "run", "--env", WALK]
     assert status == -9 or stopped.stderr.endswith(f"step {step} with: gambol {shlex.join(advice)}\n")
-    resumed = json.loads(command(*advice, "--json").stdout)
+    resumed = json.loads(forked.command(*advice, "--json").stdout)
     assert resumed["resumed_from"] == step
     assert resumed["weights_sha256"] == train(WALK, out="alone", **options).results["weights_sha256"]
     assert rows("run") == rows("alone")
@@ -116,17 +117,18 @@ def wait_for(condition):
 
 
 def test_kills_at_arbitrary_moments_while_saving_constantly():
-    options = TINY | {"envs": 2, "steps": 16_000, "checkpoint_every": 1, "log_every": 1}
-    arguments, metrics = ["train", "CartPole-v1", *flags(**options), "--out", "run"], Path("run/metrics.jsonl")
-    for size in (20_000, 60_000, 100_000):
-        with subprocess.Popen([sys.executable, "-m", "gambol", *arguments, "--quiet"]) as process:
+    options = TINY | {"envs": 2, "steps": "1000M", "checkpoint_every": 1, "log_every": 1}
+    arguments = ["train", "CartPole-v1", *flags(**options), "--out", "run"]
+    metrics = Path("run/metrics.jsonl")
+    for size in (5_000, 15_000, 25_000):
+        with forked.started(*arguments, "--quiet") as process:
             wait_for(lambda size=size: metrics.exists() and metrics.stat().st_size > size)
-            process.kill()
-        assert process.returncode == -9
+        assert process.exitcode == -signal.SIGKILL
         arguments = ["resume", "run"]
-    resumed = gambol.resume("run", checkpoint_every="1M", quiet=True).results
+    options["steps"] = steps = 32 * (metrics.read_text().count("\n") + 3)
+    resumed = gambol.resume("run", steps=steps, quiet=True).results
     assert resumed["weights_sha256"] == train("CartPole-v1", **options).results["weights_sha256"]
-    assert [row["step"] for row in rows("run")] == list(range(32, 16_001, 32))
+    assert [row["step"] for row in rows("run")] == list(range(32, steps + 1, 32))
 
 
 def test_the_live_display_on_a_terminal():
@@ -144,11 +146,11 @@ def test_the_live_display_on_a_terminal():
         assert text in shown.decode()
 
 
-def test_a_sweep_equals_its_runs_alone_and_one_failure_spares_the_rest():
+def test_a_sweep_equals_its_runs_alone_and_one_failure_spares_the_rest(monkeypatch):
     sweep = ["--sweep", "noise=white,pink", "env_kwargs=fault=none,fault=raise", "--seeds", 3]
     Path("walk.py").write_text("from toy_envs import Walk\ndef make(fault): return Walk(fault, at=9)")
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    result = command("train", "walk.py:make", *SMALL, *sweep, "--out", "sweep", "--json", env=environment)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    result = forked.command("train", "walk.py:make", *SMALL, *sweep, "--out", "sweep", "--json")
     runs = json.loads(result.stdout)["runs"]
     assert (result.returncode, "2 of 4 runs failed" in result.stderr) == (1, True)
     assert [Path(run["run"]).name for run in runs[::2]] == [
@@ -168,7 +170,7 @@ def test_an_interrupted_sweep_resumes():
         assert "gambol resume sweep" in process.communicate()[1]
     assert (process.returncode, Path("sweep/seed=1/checkpoints").exists()) == (130, False)
     Path("sweep/seed=0/checkpoints/latest.safetensors").write_bytes(b"damaged")
-    resumed = command("resume", "sweep", "--json")
+    resumed = forked.command("resume", "sweep", "--json")
     assert re.search("note: seed=0: .*Falling back", resumed.stderr)
     runs = json.loads(resumed.stdout)["runs"]
     alone = [train("CartPole-v1", seed=seed, **options).results["weights_sha256"] for seed in (0, 1)]

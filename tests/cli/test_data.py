@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from forked import command
 from formats import frames_of, write_npz, write_video
-from helpers import command, train
+from helpers import train
 from PIL import Image
 
 from gambol.episodes import open_episodes

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import av
+import forked
 import numpy as np
 import pytest
 from helpers import TOYS, command, train
@@ -47,7 +48,7 @@ def test_videos_that_cannot_be_made_are_refused(monkeypatch):
 
 def test_a_failed_video_still_gives_the_figures():
     train(Walk).save("policy")
-    result = command(
+    result = forked.command(
         "eval", "policy", "--env", f"{TOYS}:Walk", "--env-kwargs", "fault=render", "--video", "a.mp4", "--json"
     )
     assert (result.returncode, json.loads(result.stdout)["episodes"]) == (1, 10)

@@ -10,6 +10,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
+import ray
 from gymnasium import spaces
 from helpers import ROOT, rows, train, trainer
 from lone_robot import ROBOT, lives
@@ -18,6 +19,7 @@ from toy_envs import AnySpaces, Counter, Walk
 
 import gambol
 from gambol.distributed.cluster import open_cluster
+from gambol.distributed.pool import _Host
 from gambol.errors import EnvError
 from gambol.signals import Signal
 
@@ -25,10 +27,32 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])  # pytest gives it a
 CAMERA = spaces.Dict(image=spaces.Box(0, 255, (12, 12, 3), np.uint8), joints=spaces.Box(-1, 1, (2,)))
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _ray():
+class KeptHosts:
+    """Stands for the class of Ray's actors, and hands out those of earlier runs, which have imported torch already."""
+
+    def __init__(self):
+        self.idle = []
+        self._actor_class = ray.remote(_Host).options(num_cpus=0)
+
+    def options(self, **_):
+        return self
+
+    def remote(self):
+        return self.idle.pop() if self.idle else self._actor_class.remote()
+
+
+@pytest.fixture(scope="module")
+def kept_hosts():
     with open_cluster(None, 3):
-        yield
+        yield KeptHosts()
+
+
+@pytest.fixture(autouse=True)
+def _keep_hosts(kept_hosts, request, monkeypatch):
+    """Each run builds new workers in them. Where workers fail, they get new processes, and are really killed."""
+    if "fail" not in request.node.name:
+        monkeypatch.setattr(ray, "remote", lambda _: kept_hosts)
+        monkeypatch.setattr(ray, "kill", kept_hosts.idle.append)
 
 
 def seeing():

@@ -5,9 +5,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from forked import command
 from formats import SAMPLES
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-from helpers import TOYS, command, train
+from helpers import TOYS, train
 from toy_envs import AnySpaces, Counter, Walk
 
 import gambol

@@ -8,11 +8,12 @@ import time
 from functools import partial
 from pathlib import Path
 
+import forked
 import numpy as np
 import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
-from helpers import command, flags, rows, trainer
+from helpers import flags, rows, trainer
 from lone_robot import ROBOT, SAC, Robot, calls, check_steps_happened, lives, stored_steps
 
 import gambol
@@ -193,7 +194,7 @@ def test_without_a_folder_ctrl_c_stops_both_sides():
 
 def test_a_killed_run_resumes():
     options = FAST | {"real_time": 200, "backend": "torch", "checkpoint_every": 8}
-    killed = command("train", ROBOT, "--out", "run", "--env-kwargs", "fault=SIGKILL", "at=60", *flags(**options))
+    killed = forked.command("train", ROBOT, "--out", "run", "--env-kwargs", "fault=SIGKILL", "at=60", *flags(**options))
     assert killed.returncode == -9
     saved = gambol.load("run").steps
     os.rmdir("port")

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import filelock
+import forked
 import pytest
 from helpers import TINY, flags, rows
 
@@ -49,12 +50,8 @@ def test_a_run_saves_when_its_terminal_closes():
 
 
 def test_the_runs_of_a_killed_sweep_stop_and_save():
-    program = [sys.executable, "-m", "gambol", "train", "CartPole-v1", *ENDLESS, *flags(seeds=[0, 1], jobs=1, out="s")]
-    with subprocess.Popen([*program, "--quiet"]) as process:
-        try:
-            wait_for_rows("s/seed=0")
-        finally:
-            process.kill()
+    with forked.started("train", "CartPole-v1", *ENDLESS, *flags(seeds=[0, 1], jobs=1, out="s"), "--quiet"):
+        wait_for_rows("s/seed=0")
     assert_saved_its_last_step("s/seed=0")
     assert not Path("s/seed=1/checkpoints").exists()
 
