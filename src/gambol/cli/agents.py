@@ -16,7 +16,6 @@ from gambol.config.sweeps import LONE_RUN, resolve_jobs, resolve_launch
 from gambol.errors import GambolError, InputError
 from gambol.report.figures import describe_results
 from gambol.report.sweeps import describe_sweep
-from gambol.runs.checkpoint import IMITATION
 
 if TYPE_CHECKING:
     from gambol.jobs.sweep import SweepResults
@@ -51,6 +50,8 @@ def train(arguments: Namespace) -> Outcome:
 
 
 def resume(arguments: Namespace) -> Outcome:
+    from gambol.runs.checkpoint import IMITATION
+
     folder = _folder(arguments.target)
     if folder.holds_world():
         return world.resume(arguments, folder)
