@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -155,6 +156,23 @@ def test_envpool_trains_with_signals_limits_and_logs_and_resumes_and_records(not
 
 
 @pytest.mark.usefixtures("envpool")
+def test_a_policy_from_envpool_plays_gymnasiums_task():
+    agent = train("envpool/Hopper-v5", algo="a2c", preset="none", final_episodes=0, **TORCH)
+    in_pool, in_gymnasium = (gambol.evaluate(agent, env, episodes=3) for env in (None, "Hopper-v5"))
+    assert in_gymnasium["return_mean"] == pytest.approx(in_pool["return_mean"], rel=0.2)
+
+
+@pytest.mark.usefixtures("envpool")
+def test_a_task_whose_drawing_would_end_the_process_is_refused(monkeypatch):
+    monkeypatch.setattr("gambol.envs.pool._DRAWING_PROBE", "import os; os.write(1, b'no OpenGL'); os._exit(1)")
+    with pytest.raises(InputError, match=r"cannot draw Hopper-v5 here \(no OpenGL\).*--env"):
+        gambol.record(None, "envpool/Hopper-v5", episodes=1, out="data", quiet=True)
+    assert not Path("data").exists()
+    with pytest.raises(InputError, match="Take Gymnasium's env with --pixels"):
+        train("envpool/Hopper-v5", env_kwargs={"from_pixels": True})
+
+
+@pytest.mark.usefixtures("envpool")
 def test_envpools_masks_are_followed():
     with trainer("envpool/Snake-v1", cnn=False, envs=4, **TORCH) as run:
         rollout = collect(run, 60)
@@ -172,7 +190,7 @@ def test_envpools_masks_are_followed():
         ("envpool/CartPole-v1", {"env_kwargs": {"batch_size": 1}}, "set their number with --envs"),
         ("envpool/CartPole-v1", {"env_kwargs": {"seed": 1}}, "the run's --seed"),
         ("envpool/CartPole-v1", {"env_kwargs": {"gravty": 1}}, "gravty"),
-        ("envpool/CartPole-v1", {"pixels": True}, "from_pixels=true"),
+        ("envpool/CartPole-v1", {"pixels": True}, "Take Gymnasium's env"),
         ("envpool/CartPole-v1", {"vector": "subprocess"}, "cannot apply"),
     ],
 )

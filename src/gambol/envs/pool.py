@@ -1,7 +1,10 @@
 """EnvPool's tasks, which are named `envpool/TASK`."""
 
+import subprocess
+import sys
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gambol.envs.cores import usable_cores
-from gambol.errors import InputError, import_extra, unknown_name
+from gambol.errors import EnvError, InputError, import_extra, unknown_name
 
 ID_PREFIX = "envpool/"
 RESTING = "resting"  # the key in a step's info of the mask of envs that took no action
@@ -22,6 +25,14 @@ _REFUSED_ARGUMENTS = {
     "env_seed": "the run's --seed seeds the envs",
     "batch_size": "all envs step together, so set their number with --envs",
 }
+_PROBE_SECONDS = 120
+_DRAWING_PROBE = """
+import sys
+import envpool
+pool = envpool.make_gymnasium(sys.argv[1], render_mode="rgb_array")
+pool.reset()
+pool.render()
+"""
 
 
 def check_task(name: str) -> None:
@@ -29,6 +40,20 @@ def check_task(name: str) -> None:
     names = [ID_PREFIX + task for task in _import_envpool(name).list_all_envs()]
     if name not in names:
         raise unknown_name("env", name, names)
+
+
+@cache
+def why_it_cannot_draw(task: str) -> str | None:
+    """Draw a frame in another process, because a MuJoCo task that finds no OpenGL ends the process that it runs in."""
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _DRAWING_PROBE, task]
+    try:
+        probe = subprocess.run(command, input="", capture_output=True, text=True, timeout=_PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return f"no frame came within {_PROBE_SECONDS} s"
+    if probe.returncode == 0:
+        return None
+    lines = (probe.stdout + probe.stderr).strip().splitlines()
+    return lines[-1] if lines else f"its process ended with status {probe.returncode}"
 
 
 class PoolEnv(VectorEnv):
@@ -47,16 +72,18 @@ class PoolEnv(VectorEnv):
                 raise InputError(f"EnvPool's argument {argument} cannot apply: {cause}")
         self._envpool = _import_envpool(name)
         self._task = name.removeprefix(ID_PREFIX)
+        if settings.get("from_pixels") and (cause := why_it_cannot_draw(self._task)):
+            raise InputError(f"EnvPool cannot draw {self._task} here ({cause}). Take Gymnasium's env with --pixels.")
         threads = min(num_envs, usable_cores())
         self._settings = {"num_envs": num_envs, "num_threads": threads, "render_mode": render_mode, **settings}
+        self.num_envs = num_envs
         self._observations: Any = None
         self._info: dict[str, Any] = {}
-        self._open(seed=0, envs=num_envs)
+        self._open(seed=0)
         config = self._pool.config
         if config["max_num_players"] > 1:
             raise InputError(f"{name} has {config['max_num_players']} players, and gambol trains one agent")
 
-        self.num_envs = num_envs
         self.render_mode = render_mode
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED, "render_modes": ["rgb_array"]}
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -73,7 +100,7 @@ class PoolEnv(VectorEnv):
             self._replace_rows(rows, *self._pool.reset(rows))
         else:
             if seed is not None:
-                self._open(seed=seed, envs=self.num_envs)
+                self._open(seed=seed)
             self._observations, self._info = self._pool.reset()
         return self._observations, self._info
 
@@ -102,21 +129,26 @@ class PoolEnv(VectorEnv):
 
     def render(self) -> tuple[Any, ...]:
         """Draw the first env alone."""
+        if cause := why_it_cannot_draw(self._task):
+            raise EnvError(
+                f"EnvPool cannot draw {self._task} here ({cause}). A run can be filmed or recorded in Gymnasium's "
+                "version of its task, which --env names."
+            )
         return tuple(self._pool.render())
 
     def close_extras(self, **kwargs: Any) -> None:
         self._pool.close()
         self._pool = None  # A pool's threads end only when it is freed.
 
-    def _open(self, *, seed: int, envs: int) -> None:
+    def _open(self, *, seed: int) -> None:
         """Make a pool in which env i has the seed `seed + i`, as in Gymnasium's vector envs."""
         self._pool: Any = None
-        seeds = [(seed + row) % _SEED_LIMIT for row in range(envs)]
+        seeds = [(seed + row) % _SEED_LIMIT for row in range(self.num_envs)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*precision lowered")  # of its spaces' bounds
             self._pool = self._envpool.make_gymnasium(self._task, seed=seeds, **self._settings)
             self.single_observation_space = self._pool.single_observation_space
-            self.single_action_space = self._pool.single_action_space
+            self.single_action_space = _in_float32(self._pool.single_action_space)
 
     def _replace_rows(self, rows: np.ndarray, observations: Any, info: dict[str, Any]) -> None:
         self._observations = _with_rows(self._observations, rows, observations)
@@ -125,6 +157,13 @@ class PoolEnv(VectorEnv):
 
 def _import_envpool(name: str) -> ModuleType:
     return import_extra("envpool", "envpool", name)
+
+
+def _in_float32(space: spaces.Space) -> spaces.Space:
+    """EnvPool's MuJoCo tasks declare actions of float64, and Gymnasium's of float32. A policy should fit both."""
+    if isinstance(space, spaces.Box) and space.dtype == np.float64:
+        return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+    return space
 
 
 def _with_rows(whole: Any, rows: np.ndarray, part: Any) -> Any:

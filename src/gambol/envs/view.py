@@ -61,8 +61,8 @@ class View:
             env = MiniGridSuccess(env)
         if self.pixels and isinstance(env, VectorEnv):
             raise InputError(
-                f"--pixels needs single envs, and {name} is a vector env. Take --vector sync, put the camera into the "
-                "env's observations, or for EnvPool's MuJoCo tasks give --env-kwargs from_pixels=true."
+                f"--pixels needs single envs, and {name} is a vector env. Take Gymnasium's env with --vector sync, "
+                "or put the camera into the env's observations."
             )
         if self.pixels:
             prepare_rendering(env, name, purpose="--pixels")
