@@ -1,7 +1,9 @@
 """A simulator in plain torch: thousands of planar drones, each of which must fly to a target and hover there.
 
 gambol train examples/tensor_drone.py:Drones --envs 1024 --steps 500k --n-steps 32 --batch-size 4096 --n-epochs 4 \
-    --learning-rate 3e-3 --noise white --device cuda
+    --learning-rate 3e-3 --noise white
+
+Add --device cuda to keep every step on a GPU.
 """
 
 from typing import Any

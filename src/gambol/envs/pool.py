@@ -66,10 +66,12 @@ class PoolEnv(VectorEnv):
         resting: A mask of envs that the next step leaves as they are, or None.
     """
 
+    _pool: Any
+
     def __init__(self, name: str, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
-        for argument, cause in _REFUSED_ARGUMENTS.items():
+        for argument, reason in _REFUSED_ARGUMENTS.items():
             if argument in settings:
-                raise InputError(f"EnvPool's argument {argument} cannot apply: {cause}")
+                raise InputError(f"EnvPool's argument {argument} cannot apply: {reason}")
         self._envpool = _import_envpool(name)
         self._task = name.removeprefix(ID_PREFIX)
         if settings.get("from_pixels") and (cause := why_it_cannot_draw(self._task)):
@@ -124,8 +126,9 @@ class PoolEnv(VectorEnv):
         if masks is None and isinstance(self._observations, Mapping):
             masks = self._observations.get("action_mask")
         space = self.single_action_space
-        fits = isinstance(space, spaces.Discrete) and np.shape(masks) == (self.num_envs, space.n)
-        return masks if fits else None
+        if masks is None or not isinstance(space, spaces.Discrete):
+            return None
+        return masks if masks.shape == (self.num_envs, space.n) else None
 
     def render(self) -> tuple[Any, ...]:
         """Draw the first env alone."""
@@ -142,7 +145,7 @@ class PoolEnv(VectorEnv):
 
     def _open(self, *, seed: int) -> None:
         """Make a pool in which env i has the seed `seed + i`, as in Gymnasium's vector envs."""
-        self._pool: Any = None
+        self._pool = None  # The old pool's memory is freed first.
         seeds = [(seed + row) % _SEED_LIMIT for row in range(self.num_envs)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*precision lowered")  # of its spaces' bounds

@@ -76,6 +76,9 @@ class VectorEnvs:
         observations = self._observe(observation)
         final_observations = observations
         final_info: Any = info
+        if np.count_nonzero(valid) == self.count and not np.count_nonzero(ended):
+            infos = self._read_infos(info, final_info, ended) if self._info_keys else None
+            return EnvStep.ongoing(observations, rewards, infos)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
@@ -95,7 +98,6 @@ class VectorEnvs:
             final_observations=final_observations,
             successes=_successes(final_info, ended),
             infos=self._read_infos(info, final_info, ended) if self._info_keys else None,
-            is_ongoing=bool(valid.all() and not ended.any()),
         )
 
     def hold(self) -> None:

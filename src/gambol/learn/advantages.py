@@ -1,8 +1,13 @@
 """Bootstrapping at the ends of episodes, and generalised advantage estimation (Schulman et al. 2016)."""
 
+from typing import TypeVar
+
 import numpy as np
+from torch import Tensor
 
 from gambol.learn.rollout import Rollout
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 def bootstrap_values(
@@ -25,9 +30,7 @@ def bootstrap_values(
     return next_values
 
 
-def gae(
-    rewards: np.ndarray, values: np.ndarray, next_values: np.ndarray, cuts: np.ndarray, gammas: np.ndarray, lam: float
-) -> np.ndarray:
+def gae(rewards: Array, values: Array, next_values: Array, cuts: Array, gammas: Array, lam: float) -> Array:
     """δ = r + γ·V(next) − V(now), and A[t] = δ[t] + γλ·A[t + 1] unless `cuts[t]` ends the episode.
 
     `rewards`, `values`, `next_values` and the result are (steps, envs, signals), `cuts` is (steps, envs), and `gammas`

@@ -1,7 +1,7 @@
 """From a rollout to samples with advantages, which a subclass then learns from."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ class ActorCritic(OnPolicyAlgorithm):
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "order"))
         self.consistency: ConsistencyLoss | None = None
         self.passes: CompiledPasses | None = None
-        self._gae = estimators.gae
+        self._gae: Callable[..., np.ndarray] = estimators.gae
         if self.backend.is_compiled:
             self._load_kernels()
 
@@ -109,10 +109,11 @@ class ActorCritic(OnPolicyAlgorithm):
         if ACTION_MASKS in observations:
             masks = observations[ACTION_MASKS][: len(actions)]
             policy.has_seen_masks = True
-        inputs: Tensor | PolicyInputs = policy.inputs(raw, prior_means)
+        vectors = policy.inputs(raw, prior_means)
+        inputs: Tensor | PolicyInputs = vectors
         images = {field.name: observations[field.name] for field in policy.cameras}
         if policy.trunk is not None:
-            inputs = PolicyInputs(inputs, images, memories, places=raw.new_zeros(len(raw)))
+            inputs = PolicyInputs(vectors, images, memories, places=raw.new_zeros(len(raw)))
         valid = slice(rollout.valid.size) if rollout.valid.all() else np.flatnonzero(rollout.valid)
         all_values, log_probs = self._evaluate(inputs, actions, masks, valid)
         advantages, values = self._advantages_and_values(rollout, rewards, all_values.astype(np.float64))
