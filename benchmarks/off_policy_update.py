@@ -19,6 +19,7 @@ from gambol.algorithms.sac.learner import Batch, Learner
 from gambol.algorithms.sac.networks import ActorNetwork
 from gambol.algorithms.sac.settings import ACTOR_HIDDEN, BATCH_SIZE, FIRST_LEARNING_RATE, Settings
 from gambol.explore import StdHead
+from gambol.nets.compiled.aligned import aligned_zeros
 
 ROUNDS = 15
 ROUND_SECONDS = 0.03
@@ -42,9 +43,9 @@ def seconds_each(functions: dict[str, Callable[[], object]]) -> dict[str, float]
 
 def product_cases(rows: int, inner: int, columns: int) -> dict[str, Callable[[], object]]:
     """One matrix product, by each library."""
-    left = products.aligned_zeros(rows, inner)
-    right = products.aligned_zeros(inner, columns)
-    out = products.aligned_zeros(rows, columns)
+    left = aligned_zeros(rows, inner)
+    right = aligned_zeros(inner, columns)
+    out = aligned_zeros(rows, columns)
     left += 1
     right += 1
     return {

@@ -4,13 +4,12 @@ The peers get gambol's network, written as a features extractor, and the same hy
 gambol computes MiniGrid's observation by a quicker routine, so the peers are timed with that routine too.
 """
 
-import time
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
-from harness import QUIET, save
-from speed import in_turns, process
+from harness import save
+from speed import in_turns, process, rate, show, trainer
 
 TASK = "MiniGrid-DoorKey-8x8-v0"
 ENVS = 16
@@ -19,10 +18,8 @@ ROLLOUT = ENVS * SHARED["n_steps"]
 
 
 def gambol_speed(memory: str | None, rollouts: int) -> float:
-    import gambol
-
-    agent = gambol.train(TASK, steps=rollouts * ROLLOUT, memory=memory, envs=ENVS, **SHARED | QUIET)
-    return agent.results["steps_per_second"]
+    run = trainer(TASK, memory=memory, envs=ENVS, vector="sync", **SHARED)
+    return rate(run.advance, amount=ROLLOUT, repeats=rollouts)
 
 
 @cache
@@ -62,10 +59,8 @@ def peer(memory: str | None, quick_env: bool) -> Any:
 
 
 def peer_speed(memory: str | None, quick_env: bool, rollouts: int) -> float:
-    model = peer(memory, quick_env)
-    start = time.perf_counter()
-    model.learn(rollouts * ROLLOUT, reset_num_timesteps=False)
-    return rollouts * ROLLOUT / (time.perf_counter() - start)
+    learn = partial(peer(memory, quick_env).learn, ROLLOUT, reset_num_timesteps=False)
+    return rate(learn, amount=ROLLOUT, repeats=rollouts)
 
 
 if __name__ == "__main__":
@@ -74,15 +69,10 @@ if __name__ == "__main__":
         ours = process(stack)
         theirs = process(stack)
         for memory in (None, "lstm"):
-            speeds = results[f"memory {memory}"] = in_turns(
-                {
-                    "gambol": (ours, partial(gambol_speed, memory), 8),
-                    "peer": (theirs, partial(peer_speed, memory, False), 3),
-                    "peer, with gambol's observation": (theirs, partial(peer_speed, memory, True), 3),
-                }
-            )
-            for name, speed in speeds.items():
-                print(
-                    f"{memory!s:5} {name:32} {speed:7,} steps/s   gambol is {speeds['gambol'] / speed:.2f}×", flush=True
-                )
+            contenders = {
+                "gambol": (ours, partial(gambol_speed, memory), 2),
+                "peer": (theirs, partial(peer_speed, memory, False), 1),
+                "peer, with gambol's observation": (theirs, partial(peer_speed, memory, True), 1),
+            }
+            results[f"memory {memory}"] = show(f"memory {memory}", in_turns(contenders, turns=5))
     save("speed-images", results)

@@ -147,7 +147,7 @@ def check_gradient_of_ppo(seed, count, *, has_trunk):
 
 
 @settings(max_examples=120)
-@given(SEEDS, st.integers(1, 40) | st.integers(100, 300))
+@given(SEEDS, st.integers(1, 40) | st.integers(400, 600))
 def test_every_gradient_of_ppo_equals_autograds(seed, count):
     check_gradient_of_ppo(seed, count, has_trunk=False)
 
@@ -185,7 +185,7 @@ def check_evaluation(seed, count, *, has_trunk):
 
 
 @settings(max_examples=20)
-@given(SEEDS, st.integers(1, 300))
+@given(SEEDS, st.integers(1, 40) | st.integers(400, 600))
 def test_values_and_log_probabilities_of_a_rollout_equal_the_references(seed, count):
     check_evaluation(seed, count, has_trunk=False)
 

@@ -4,8 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gambol.explore.discrete import MASKED_LOGIT
 from gambol.nets.compiled import tiles
-from gambol.nets.compiled.activations import tanh
+from gambol.nets.compiled.activations import TANH, activate
+from gambol.nets.compiled.aligned import aligned_zeros
+from gambol.nets.compiled.elementary import exp, log
 from gambol.nets.compiled.products import Gathered, multiply
 from gambol.nets.fingerprint import fingerprint
 from gambol.nets.jit import entry_point
@@ -20,8 +23,20 @@ def product(left, right, start, out):
 
 @entry_point
 def apply_tanh(values):
-    for index in range(len(values)):
-        values[index] = tanh(values[index])
+    activate(values, np.intp(TANH))
+
+
+@entry_point
+def apply_exp_and_log(points, powers, logarithms):
+    for index in range(len(points)):
+        powers[index] = exp(points[index])
+        logarithms[index] = log(points[index])
+
+
+def exp_and_log(points):
+    results = np.empty((2, len(points)), np.float32)
+    apply_exp_and_log(np.array(points, np.float32), *results)
+    return results
 
 
 def framed(rng, rows, columns):
@@ -52,7 +67,8 @@ def test_a_gathered_factor_is_read_through_its_tables(rows, inner, columns, seed
     values = rng.standard_normal(200, np.float32)
     row_offsets = rng.integers(100, size=rows)
     column_offsets = rng.integers(100, size=inner)
-    right = rng.standard_normal((inner, columns), np.float32)
+    right = aligned_zeros(inner, columns)  # With 64 columns, it is read in place.
+    right += rng.standard_normal(right.shape)
     bias = rng.standard_normal((1, columns), np.float32)
     out = np.empty((rows, columns), np.float32)
     product(Gathered(values, values.itemsize * row_offsets, values.itemsize * column_offsets), right, bias, out)
@@ -62,12 +78,26 @@ def test_a_gathered_factor_is_read_through_its_tables(rows, inner, columns, seed
 
 def test_the_cache_key_of_a_product_covers_the_code_that_emits_its_instructions(monkeypatch):
     before = fingerprint(product.py_func)
-    monkeypatch.setattr(tiles, "_VECTOR_BYTES", 1)
+    monkeypatch.setattr(tiles, "VECTOR_BYTES", 1)
     assert fingerprint(product.py_func) != before
 
 
 def test_tanh_is_within_its_stated_error_and_keeps_a_nan():
-    points = np.concatenate([np.linspace(-12, 12, 40_001), [1e30, -1e30, np.inf, np.nan]]).astype(np.float32)
+    extremes = [1e30, -1e30, np.inf, np.nan]  # at both ends, since the last values fill no whole vector
+    points = np.concatenate([extremes, np.linspace(-12, 12, 40_014), extremes]).astype(np.float32)[None]
     values = points.copy()
     apply_tanh(values)
     np.testing.assert_allclose(values, np.tanh(points.astype(float)), atol=7e-7, rtol=0)
+
+
+def test_exp_and_log_are_within_their_stated_errors():
+    points = np.linspace(-87, 88, 100_001, dtype=np.float32)
+    np.testing.assert_allclose(exp_and_log(points)[0], np.exp(points.astype(float)), rtol=3e-7)
+    points = np.concatenate([np.geomspace(1e-37, 1e38, 50_001), np.linspace(0.5, 2, 50_001)]).astype(np.float32)
+    np.testing.assert_allclose(exp_and_log(points)[1], np.log(points.astype(float)), rtol=3e-7)
+
+
+def test_exp_and_log_hide_no_divergence_and_a_masked_logit_has_no_probability():
+    powers, logarithms = exp_and_log([np.nan, np.inf, 100, MASKED_LOGIT])
+    np.testing.assert_array_equal(powers, [np.nan, np.inf, np.inf, 0])
+    assert not np.isfinite(logarithms[:2]).any()

@@ -17,6 +17,12 @@ def batch_moments(batch: np.ndarray | Tensor) -> tuple[np.ndarray, np.ndarray]:
             variance, mean = torch.var_mean(batch.double(), dim=0, correction=0)
             return mean.cpu().numpy(), variance.cpu().numpy()
         batch = batch.cpu().numpy()  # Apple's GPUs have no float64, and share the host's memory.
+    if batch.ndim == 2 and batch.shape[1] > 1 and batch.flags.c_contiguous:
+        # These are the same sums in the same order, and on short rows they take less than half the time.
+        mean = np.einsum("ij->j", batch, dtype=np.float64) / len(batch)
+        squares = batch - mean
+        squares *= squares
+        return mean, np.einsum("ij->j", squares) / len(batch)
     return batch.mean(axis=0, dtype=np.float64), batch.var(axis=0, dtype=np.float64)
 
 

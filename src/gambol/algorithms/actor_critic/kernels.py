@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy import float32
 
 from gambol.algorithms.actor_critic import samples as columns
 from gambol.algorithms.actor_critic.samples import ADVANTAGE_EPSILON, Samples
@@ -11,10 +12,13 @@ from gambol.explore.discrete import MASKED_LOGIT
 from gambol.learn.compiled import dense, heads
 from gambol.learn.compiled.heads import ENTROPY, LOG_PROB
 from gambol.learn.compiled.model import Model
+from gambol.nets.compiled.activations import ONE, ZERO
+from gambol.nets.compiled.aligned import empty
+from gambol.nets.compiled.elementary import exp
 from gambol.nets.jit import concurrent_entry_point, entry_point, helper
 
 # A batch passes through the networks in blocks, whose activations stay in the cache. This is a multiple of every tile.
-_BLOCK_ROWS = 120
+_BLOCK_ROWS = 480
 
 
 class Loss(NamedTuple):
@@ -37,8 +41,8 @@ class Likelihoods(NamedTuple):
     """A block's log-probabilities and entropies, stacked along the first axis, with their derivatives."""
 
     totals: np.ndarray  # (2, batch)
-    by_output: np.ndarray  # (2, batch, the actor's outputs)
-    by_std: np.ndarray  # (2, batch, dims)
+    by_output: np.ndarray  # (2, the actor's outputs, batch)
+    by_std: np.ndarray  # (2, dims, batch)
     free_factor: np.ndarray  # of σ, as `heads.std_parts` gives them
     state_factor: np.ndarray
 
@@ -46,7 +50,7 @@ class Likelihoods(NamedTuple):
 @helper
 def take_rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`table[rows]`, which as a loop compiles much sooner."""
-    taken = dense.empty(len(rows), table.shape[1])
+    taken = empty(len(rows), table.shape[1])
     for index in range(len(rows)):
         row = rows[index]
         for column in range(table.shape[1]):
@@ -55,73 +59,101 @@ def take_rows(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @helper
-def mask_logits(outputs: np.ndarray, dims: int, masks: np.ndarray, rows: np.ndarray) -> None:
-    """An illegal choice then has the probability 0, and so does its logit's gradient."""
-    for choice in range(masks.shape[1]):
-        for index in range(len(rows)):
-            if not masks[rows[index], choice]:
-                outputs[index, dims + choice] = MASKED_LOGIT
+def transposed(matrix: np.ndarray, first_column: int) -> np.ndarray:
+    """A contiguous copy of `matrix[:, first_column:].T`."""
+    copy = empty(matrix.shape[1] - first_column, len(matrix))
+    for column in range(len(copy)):
+        for row in range(len(matrix)):
+            copy[column, row] = matrix[row, first_column + column]
+    return copy
 
 
 @helper
 def likelihoods_of(
-    weights: np.ndarray, model: Model, activations: list[np.ndarray], actions: np.ndarray
+    weights: np.ndarray, model: Model, actor: list[np.ndarray], actions: np.ndarray, masks: np.ndarray, rows: np.ndarray
 ) -> Likelihoods:
-    """The likelihoods of the actions, from the actor's activations."""
-    count = len(actions)
-    outputs = activations[-1]
-    free_factor, state_factor = heads.std_parts(weights, model, activations[-2])
-    totals = np.zeros((2, count))
-    by_output = np.zeros((2, count, outputs.shape[1]))
-    by_std = np.zeros((2, count, model.dims))
-    heads.gaussian_terms(model, activations[0], outputs, free_factor, state_factor, actions, totals, by_output, by_std)
-    heads.categorical_terms(model, outputs, actions, totals, by_output)
+    """The likelihoods of these rows of the actions, from the `actor`'s activations for them."""
+    count = len(rows)
+    all_columns = np.intp(0)
+    outputs = transposed(actor[-1], all_columns)
+    for choice in range(masks.shape[1]):
+        for index in range(count):
+            if not masks[rows[index], choice]:  # Its probability is then 0, and so is its logit's gradient.
+                outputs[model.dims + choice, index] = MASKED_LOGIT
+    taken = transposed(take_rows(actions, rows), all_columns)
+    prior_means = transposed(actor[0], actor[0].shape[1] - (model.dims if model.has_prior else 0))
+    free_factor, state_factor = heads.std_parts(weights, model, actor[-2])
+    totals = np.zeros((2, count), float32)
+    by_output = np.zeros((2, len(outputs), count), float32)
+    by_std = np.zeros((2, model.dims, count), float32)
+    heads.gaussian_terms(model, outputs, prior_means, free_factor, state_factor, taken, totals, by_output, by_std)
+    heads.categorical_terms(model, outputs, taken, totals, by_output)
     return Likelihoods(totals, by_output, by_std, free_factor, state_factor)
 
 
 @helper
 def policy_loss(
-    likelihoods: Likelihoods, samples: Samples, rows: np.ndarray, loss: Loss, mean: float, std: float, log: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Add the policy's terms to `log`, and return the loss's slopes by the actor's outputs and by σ."""
-    totals, by_output, by_std, _, _ = likelihoods
+    totals: np.ndarray, samples: Samples, rows: np.ndarray, loss: Loss, mean: float, std: float, log: np.ndarray
+) -> np.ndarray:
+    """Add the policy's terms to `log`, and return the loss's slope by each log-probability."""
     count = len(rows)
-    advantages = np.empty(count)
-    old_log_probs = np.empty(count)
+    advantages = np.empty(count, float32)
+    log_ratios = np.empty(count, float32)
+    ratios = np.empty(count, float32)
+    gains = np.empty(count, float32)
+    slopes = np.empty(count, float32)
+    scale = 1 / std
     for index in range(count):  # In a loop of their own, the reads from scattered rows overlap.
-        advantages[index] = (samples.advantages[rows[index]] - mean) / std
-        old_log_probs[index] = samples.log_probs[rows[index]]
-    d_outputs = dense.empty(count, by_output.shape[2])
-    d_std = np.empty((count, by_std.shape[2]))
-    weight = loss.sample_weight
-    d_entropy = -loss.ent_coef * weight
+        advantages[index] = (samples.advantages[rows[index]] - mean) * scale
+        log_ratios[index] = totals[LOG_PROB, index] - samples.log_probs[rows[index]]
+    weight = float32(loss.sample_weight)
+    low = float32(1 - loss.clip_range)
+    high = float32(1 + loss.clip_range)
     for index in range(count):
         advantage = advantages[index]
-        gain = totals[LOG_PROB, index] * advantage
-        slope = -weight * advantage
         if loss.uses_ratio:
-            log_ratio = totals[LOG_PROB, index] - old_log_probs[index]
-            ratio = math.exp(log_ratio)
-            clipped = min(max(ratio, 1 - loss.clip_range), 1 + loss.clip_range)
-            gain = min(ratio * advantage, clipped * advantage)
-            slope = slope * ratio if ratio * advantage <= clipped * advantage else 0.0
-            log[columns.APPROX_KL] += weight * (ratio - 1 - log_ratio)
-            log[columns.CLIP_FRACTION] += weight * (ratio != clipped)
-        log[columns.LOSS] += d_entropy * totals[ENTROPY, index] - weight * gain
-        log[columns.POLICY_LOSS] -= weight * gain
-        log[columns.ENTROPY] += weight * totals[ENTROPY, index]
-        for column in range(by_output.shape[2]):
-            through_entropy = d_entropy * by_output[ENTROPY, index, column]
-            d_outputs[index, column] = slope * by_output[LOG_PROB, index, column] + through_entropy
-        for dim in range(by_std.shape[2]):
-            d_std[index, dim] = slope * by_std[LOG_PROB, index, dim] + d_entropy * by_std[ENTROPY, index, dim]
-    return d_outputs, d_std
+            ratios[index] = exp(log_ratios[index])
+            gain = ratios[index] * advantage
+            clipped_gain = min(max(ratios[index], low), high) * advantage
+            gains[index] = min(gain, clipped_gain)
+            slopes[index] = -weight * gain if gain <= clipped_gain else ZERO
+        else:
+            gains[index] = totals[LOG_PROB, index] * advantage
+            slopes[index] = -weight * advantage
+
+    total_gain = 0.0
+    entropy = 0.0
+    kl = 0.0
+    clips = 0
+    for index in range(count):
+        total_gain += gains[index]
+        entropy += totals[ENTROPY, index]
+        if loss.uses_ratio:
+            kl += ratios[index] - ONE - log_ratios[index]
+            clips += (ratios[index] < low) | (ratios[index] > high)
+    log[columns.LOSS] -= loss.sample_weight * (total_gain + loss.ent_coef * entropy)
+    log[columns.POLICY_LOSS] -= loss.sample_weight * total_gain
+    log[columns.ENTROPY] += loss.sample_weight * entropy
+    log[columns.APPROX_KL] += loss.sample_weight * kl
+    log[columns.CLIP_FRACTION] += loss.sample_weight * clips
+    return slopes
+
+
+@helper
+def chain(derivatives: np.ndarray, d_log_probs: np.ndarray, d_entropy: float32) -> np.ndarray:
+    """The loss's slopes (columns, batch), from the likelihoods' `derivatives` and its slopes by the likelihoods."""
+    slopes = empty(derivatives.shape[1], derivatives.shape[2])
+    for column in range(len(slopes)):
+        for row in range(slopes.shape[1]):
+            through_entropy = d_entropy * derivatives[ENTROPY, column, row]
+            slopes[column, row] = d_log_probs[row] * derivatives[LOG_PROB, column, row] + through_entropy
+    return slopes
 
 
 @helper
 def value_loss(values: np.ndarray, samples: Samples, rows: np.ndarray, loss: Loss, log: np.ndarray) -> np.ndarray:
     """Add the critic's terms to `log`, and return the loss's slopes by the values."""
-    d_values = dense.empty(len(values), values.shape[1])
+    d_values = empty(len(values), values.shape[1])
     total = 0.0
     for signal in range(values.shape[1]):
         for index in range(len(rows)):
@@ -182,9 +214,11 @@ def add_gradient(
         inputs = take_rows(samples.inputs, input_rows[start : start + _BLOCK_ROWS])
 
         actor = dense.forward(weights, model.actor, model.activation, inputs)
-        mask_logits(actor[-1], model.dims, samples.masks, block)
-        likelihoods = likelihoods_of(weights, model, actor, take_rows(samples.actions, block))
-        d_outputs, d_std = policy_loss(likelihoods, samples, block, loss, advantage_mean, advantage_std, log)
+        likelihoods = likelihoods_of(weights, model, actor, samples.actions, samples.masks, block)
+        d_log_probs = policy_loss(likelihoods.totals, samples, block, loss, advantage_mean, advantage_std, log)
+        d_entropy = float32(-loss.ent_coef * loss.sample_weight)
+        d_outputs = transposed(chain(likelihoods.by_output, d_log_probs, d_entropy), np.intp(0))
+        d_std = chain(likelihoods.by_std, d_log_probs, d_entropy)
         d_raw = heads.std_backward(model, likelihoods.free_factor, likelihoods.state_factor, d_std, gradient)
         dense.backward(
             weights, model.actor, model.activation, actor, d_outputs, model.std_layer, d_raw, d_block, gradient
@@ -192,7 +226,7 @@ def add_gradient(
 
         critic = dense.forward(weights, model.critic, model.activation, inputs)
         d_values = value_loss(critic[-1], samples, block, loss, log)
-        no_head = dense.empty(len(block), np.intp(0))
+        no_head = empty(len(block), np.intp(0))
         dense.backward(
             weights, model.critic, model.activation, critic, d_values, model.std_layer, no_head, d_block, gradient
         )
@@ -218,7 +252,6 @@ def evaluate(
         end = min(start + _BLOCK_ROWS, len(actions))
         if start < end:
             actor = dense.forward(weights, model.actor, model.activation, inputs[start:end])
-            mask_logits(actor[-1], model.dims, masks, rows[start:end])
-            totals = likelihoods_of(weights, model, actor, actions[start:end]).totals
+            totals = likelihoods_of(weights, model, actor, actions, masks, rows[start:end]).totals
             for index in range(end - start):
                 log_probs[start + index] = totals[LOG_PROB, index]

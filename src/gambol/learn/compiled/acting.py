@@ -7,6 +7,7 @@ from numpy import float32
 
 from gambol.learn.compiled import dense, heads
 from gambol.learn.compiled.model import Model
+from gambol.nets.compiled.aligned import empty
 from gambol.nets.jit import entry_point, helper
 
 
@@ -25,7 +26,7 @@ def read_inputs(
     `history` holds the past actions, (envs, window, prior_dims).
     """
     envs, width = raw.shape
-    inputs = dense.empty(envs, width + history.shape[2])
+    inputs = empty(envs, width + history.shape[2])
     for env in range(envs):
         for column in range(width):
             inputs[env, column] = min(max((raw[env, column] - centre[column]) * scale[column], -clip), clip)
@@ -68,7 +69,7 @@ def sample(
 ) -> np.ndarray:
     """Return the actions for the noise `eps`, and move `history` on by one step."""
     dims = model.dims
-    actions = dense.empty(len(outputs), dims + len(model.branches))
+    actions = empty(len(outputs), dims + len(model.branches))
     free_factor, state_factor = heads.std_parts(weights, model, features)
     for env in range(len(outputs)):
         past = history[env].ravel()
@@ -76,10 +77,10 @@ def sample(
         for i in range(len(older)):
             past[i] = older[i]
         for dim in range(dims):
-            mean: float = np.float64(outputs[env, dim])
-            std = model.min_std + free_factor[dim, heads.VALUE] * state_factor[env, dim, heads.VALUE]
+            mean = outputs[env, dim]
+            std = float32(model.min_std) + free_factor[heads.VALUE, dim] * state_factor[heads.VALUE, dim, env]
             if model.has_prior:
-                mean, std, _ = heads.fuse(mean, std, np.float64(prior_mean[env, dim]), model.prior_variance)
+                mean, std, _ = heads.fuse(mean, std, prior_mean[env, dim], float32(model.prior_variance))
             actions[env, dim] = mean + model.f_sigma * std * eps[env, dim]
             if model.has_prior:
                 history[env, -1, dim] = min(max(actions[env, dim], low[dim]), high[dim])

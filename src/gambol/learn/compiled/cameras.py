@@ -15,15 +15,15 @@ from numpy import float32
 from gambol.learn.compiled import dense
 from gambol.learn.compiled.model import OUTPUTS, describe_layer
 from gambol.nets.compiled.activations import RELU, activate, activate_backward
+from gambol.nets.compiled.aligned import aligned_zeros, empty
 from gambol.nets.compiled.products import Gathered, multiply
 from gambol.nets.compiled.vectors import FLOAT_BYTES
-from gambol.nets.jit import concurrent_entry_point, helper
+from gambol.nets.jit import concurrent_entry_point
 from gambol.nets.mlp import Dense
 from gambol.nets.moments import CLIP
 from gambol.nets.vision import Convolution, ImageEncoder
 
 _PATCHES_AT_A_TIME = 96  # whose gradients then stay in the second-level cache
-_TRANSPOSED_AT_A_TIME = 16  # rows, which are a cache line of the result
 
 
 @concurrent_entry_point
@@ -53,16 +53,6 @@ def convolve(weights: np.ndarray, layer: np.ndarray, patches: Gathered, outputs:
     activate(outputs, np.intp(RELU))
 
 
-@helper
-def _add_transposed(matrix: np.ndarray, out: np.ndarray) -> None:
-    for first in range(0, len(matrix), _TRANSPOSED_AT_A_TIME):
-        band = matrix[first : first + _TRANSPOSED_AT_A_TIME]
-        for column in range(matrix.shape[1]):
-            target = out[column, first:]
-            for row in range(len(band)):
-                target[row] += band[row, column]
-
-
 @concurrent_entry_point
 def convolve_backward(
     weights: np.ndarray,
@@ -83,14 +73,14 @@ def convolve_backward(
     d_weight, d_bias = dense.weight_and_bias(gradient, layer)
     activate_backward(outputs, d_outputs, np.intp(RELU))
     dense.add_column_sums(d_outputs, d_bias)
-    transposed = dense.empty(weight.shape[1], weight.shape[0])
+    transposed = empty(weight.shape[1], weight.shape[0])
     multiply(Gathered(patches.values, patches.columns, patches.rows), d_outputs, None, transposed)
-    _add_transposed(transposed, d_weight)
+    dense.add_transposed(transposed, d_weight)
     if not len(d_inputs):
         return
     for first in range(0, len(d_outputs), _PATCHES_AT_A_TIME):
         d_some = d_outputs[first : first + _PATCHES_AT_A_TIME]
-        d_patches = dense.empty(len(d_some), weight.shape[1])
+        d_patches = empty(len(d_some), weight.shape[1])
         multiply(d_some, weight, None, d_patches)
         for row in range(len(d_patches)):
             for column in range(0, weight.shape[1], line):
@@ -111,7 +101,7 @@ class _Buffer:
 
     def take(self, count: int) -> np.ndarray:
         if count > len(self._room):
-            self._room = np.zeros((count, *self._room.shape[1:]), float32)
+            self._room = aligned_zeros(count, *self._room.shape[1:])
         return self._room[:count]
 
 

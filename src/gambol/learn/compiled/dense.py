@@ -5,12 +5,17 @@ All arrays are float32, and activations are (batch, units). A layer is a row of 
 """
 
 import numpy as np
-from numpy import float32
 
 from gambol.learn.compiled.model import BIAS_START, INPUTS, OUTPUTS, WEIGHT_START
 from gambol.nets.compiled.activations import ONE, activate, activate_backward
+from gambol.nets.compiled.aligned import empty
 from gambol.nets.compiled.products import multiply
+from gambol.nets.compiled.sums import dot_of_rows
+from gambol.nets.compiled.vectors import LANES
 from gambol.nets.jit import helper
+
+_FEW_COLUMNS = LANES // 2  # A product with no more than these would leave most lanes idle.
+_TRANSPOSED_AT_A_TIME = 16  # rows, which are a cache line of the result
 
 
 @helper
@@ -23,8 +28,13 @@ def weight_and_bias(vector: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, 
 
 
 @helper
-def empty(rows: int, columns: int) -> np.ndarray:
-    return np.empty((rows, columns), float32)
+def add_transposed(matrix: np.ndarray, out: np.ndarray) -> None:
+    for first in range(0, len(matrix), _TRANSPOSED_AT_A_TIME):
+        band = matrix[first : first + _TRANSPOSED_AT_A_TIME]
+        for column in range(matrix.shape[1]):
+            target = out[column, first:]
+            for row in range(len(band)):
+                target[row] += band[row, column]
 
 
 @helper
@@ -41,7 +51,12 @@ def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.nda
     """One layer's outputs, before its activation."""
     weight, bias = weight_and_bias(weights, layer)
     outputs = empty(len(inputs), len(weight))
-    multiply(inputs, weight.T, bias, outputs)
+    if len(weight) <= _FEW_COLUMNS:
+        for column in range(len(weight)):
+            for row in range(len(inputs)):
+                outputs[row, column] = bias[0, column] + dot_of_rows(weight, inputs, column, row)
+    else:
+        multiply(inputs, weight.T, bias, outputs)
     return outputs
 
 
@@ -49,7 +64,12 @@ def linear(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.nda
 def linear_backward(layer: np.ndarray, inputs: np.ndarray, d_outputs: np.ndarray, gradient: np.ndarray) -> None:
     """Add the gradient of the layer's weight and bias."""
     d_weight, d_bias = weight_and_bias(gradient, layer)
-    multiply(d_outputs.T, inputs, d_weight, d_weight)
+    if layer[INPUTS] <= _FEW_COLUMNS:
+        transposed = empty(layer[INPUTS], layer[OUTPUTS])
+        multiply(inputs.T, d_outputs, None, transposed)
+        add_transposed(transposed, d_weight)
+    else:
+        multiply(d_outputs.T, inputs, d_weight, d_weight)
     add_column_sums(d_outputs, d_bias)
 
 

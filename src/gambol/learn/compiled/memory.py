@@ -10,7 +10,8 @@ import numpy as np
 
 from gambol.learn.compiled import dense
 from gambol.learn.compiled.model import describe_layer
-from gambol.nets.compiled.activations import ONE, sigmoid, tanh
+from gambol.nets.compiled.activations import ONE, sigmoid
+from gambol.nets.compiled.elementary import tanh
 from gambol.nets.compiled.products import multiply
 from gambol.nets.jit import concurrent_entry_point, entry_point, helper
 from gambol.nets.memory import Memory

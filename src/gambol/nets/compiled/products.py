@@ -2,7 +2,7 @@
 
 BLAS copies both factors into blocks, which does not pay on matrices that fit the cache. Here the left factor is read
 in place, even as the patches of a convolution. The right one is taken a panel of a few columns at a time, and is copied
-only if it is transposed, ragged or spread widely.
+only if it is transposed, ragged, not aligned or spread widely.
 """
 
 from typing import Any, NamedTuple
@@ -14,22 +14,23 @@ from numba.extending import intrinsic
 
 from gambol.nets.compiled import tiles
 from gambol.nets.compiled.tiles import (
-    LANES,
-    NARROW_ROWS,
+    FULL_ROWS,
+    LEAST_SUMS,
     PANEL_COLUMNS,
     PANEL_ROWS,
     PANEL_STRIDE,
-    SHORT_ROWS,
-    WIDE_ROWS,
+    PANEL_VECTORS,
     Tabled,
 )
-from gambol.nets.compiled.vectors import FLOAT_BYTES, is_matrix
+from gambol.nets.compiled.vectors import FLOAT_BYTES, LANES, VECTOR_BYTES, is_matrix
 from gambol.nets.jit import helper
 
 Strided = tuple[int, int, int, int, int]  # a matrix's address, its shape, and its strides in bytes
 
 _ROWS_AT_A_TIME = 240  # of the left factor, which then stay in the second-level cache for all panels
 _LARGEST_STRIDE_IN_PLACE = 256  # bytes; rows that lie further apart would evict each other from the first-level cache
+_SHORT_PANEL_ROWS = LEAST_SUMS // PANEL_VECTORS  # of the tiles for the last rows
+_SHORT_PAIR_ROWS = LEAST_SUMS // 2
 _ZEROS = np.zeros(PANEL_COLUMNS, np.float32)
 
 
@@ -66,16 +67,19 @@ def _product(left: tuple[int, int, int] | Tabled, right: Strided, start: Strided
     start_address, start_rows, _, start_stride, _ = start
     out_address, rows, columns, out_stride, _ = out
     room = tiles.panel_on_stack()
-    is_close = row_stride <= _LARGEST_STRIDE_IN_PLACE or rows <= WIDE_ROWS
+    is_aligned = (right_address | row_stride) % VECTOR_BYTES == 0
+    suits_in_place = (is_aligned and row_stride <= _LARGEST_STRIDE_IN_PLACE) or rows <= 2 * FULL_ROWS
     for top in range(0, rows, _ROWS_AT_A_TIME):
         bottom = min(top + _ROWS_AT_A_TIME, rows)
         for first in range(0, max(inner, 1), PANEL_ROWS):
             depth = min(PANEL_ROWS, inner - first)
             column = 0
             while column < columns:
-                width = PANEL_COLUMNS if column + PANEL_COLUMNS <= columns else min(LANES, columns - column)
+                width = min(PANEL_COLUMNS, columns - column)
+                if width < PANEL_COLUMNS:
+                    width = 2 * LANES if width >= 2 * LANES else min(LANES, width)
                 source = right_address + first * row_stride + column * column_stride
-                if width >= LANES and column_stride == FLOAT_BYTES and is_close:
+                if width >= LANES and column_stride == FLOAT_BYTES and suits_in_place:
                     panel = (source, row_stride)
                 else:
                     _pack(source, row_stride, column_stride, depth, width, room)
@@ -90,15 +94,22 @@ def _product(left: tuple[int, int, int] | Tabled, right: Strided, start: Strided
                 row = top
                 while row < bottom:
                     extent = (row, bottom, first, depth, width)
-                    if width < PANEL_COLUMNS:
-                        tiles.tile(left, panel, sums, target, extent, NARROW_ROWS)
-                        row += NARROW_ROWS
-                    elif bottom - row <= SHORT_ROWS or bottom - row == 2 * SHORT_ROWS:
-                        tiles.tile(left, panel, sums, target, extent, SHORT_ROWS)
-                        row += SHORT_ROWS
+                    rest = bottom - row
+                    if width == PANEL_COLUMNS and (rest <= _SHORT_PANEL_ROWS or rest == 2 * _SHORT_PANEL_ROWS):
+                        tiles.tile(left, panel, sums, target, extent, _SHORT_PANEL_ROWS, PANEL_VECTORS)
+                        row += _SHORT_PANEL_ROWS
+                    elif width == PANEL_COLUMNS:
+                        tiles.tile(left, panel, sums, target, extent, FULL_ROWS, PANEL_VECTORS)
+                        row += FULL_ROWS
+                    elif width <= LANES:
+                        tiles.tile(left, panel, sums, target, extent, LEAST_SUMS, 1)
+                        row += LEAST_SUMS
+                    elif rest <= _SHORT_PAIR_ROWS or rest == 2 * _SHORT_PAIR_ROWS:
+                        tiles.tile(left, panel, sums, target, extent, _SHORT_PAIR_ROWS, 2)
+                        row += _SHORT_PAIR_ROWS
                     else:
-                        tiles.tile(left, panel, sums, target, extent, WIDE_ROWS)
-                        row += WIDE_ROWS
+                        tiles.tile(left, panel, sums, target, extent, FULL_ROWS, 2)
+                        row += FULL_ROWS
                 column += width
 
 

@@ -4,6 +4,7 @@ A compiler vectorises a sum only if it may reorder it, and then fresh and cached
 These functions spell out one order in LLVM's portable vector instructions.
 """
 
+from itertools import cycle
 from typing import Any
 
 from llvmlite import ir
@@ -42,12 +43,18 @@ def _add_lanes(builder: Any, vector: Any) -> Any:
 
 
 def _emit_row_sum(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Emit the sum over one row of a matrix, or of the elementwise product of two."""
-    *values, row = arguments
-    kinds = signature.args[:-1]
-    matrices = [context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, values, strict=True)]
-    length = builder.extract_value(matrices[0].shape, 1)
-    rows = [builder.gep(matrix.data, [builder.mul(row, length)]) for matrix in matrices]
+    """Emit the sum over one row of a matrix, or of the elementwise product of two.
+
+    The arguments are the matrices, and then either one row for all or a row for each. The first gives the length.
+    """
+    kinds = [kind for kind in signature.args if is_matrix(kind)]
+    matrices = [
+        context.make_array(kind)(context, builder, value) for kind, value in zip(kinds, arguments, strict=False)
+    ]
+    lengths = [builder.extract_value(matrix.shape, 1) for matrix in matrices]
+    places = zip(matrices, lengths, cycle(arguments[len(kinds) :]))
+    rows = [builder.gep(matrix.data, [builder.mul(row, length)]) for matrix, length, row in places]
+    length = lengths[0]
     whole_vectors = builder.and_(length, length.type(-_LANES))
     lanes = _add_products(builder, rows, length.type(0), whole_vectors, _VECTOR([0.0] * _LANES))
     return _add_products(builder, rows, whole_vectors, length, _add_lanes(builder, lanes))
@@ -67,3 +74,11 @@ def row_dot(typing_context: Any, left: Any, right: Any, row: Any) -> Any:
     if not (is_matrix(left) and is_matrix(right)):
         return None
     return types.float32(left, right, types.intp), _emit_row_sum
+
+
+@intrinsic
+def dot_of_rows(typing_context: Any, left: Any, right: Any, left_row: Any, right_row: Any) -> Any:
+    """In a kernel, `left[left_row] @ right[right_row]`. Any further columns of `right` are ignored."""
+    if not (is_matrix(left) and is_matrix(right)):
+        return None
+    return types.float32(left, right, types.intp, types.intp), _emit_row_sum

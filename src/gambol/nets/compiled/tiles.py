@@ -8,25 +8,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gambol.nets.compiled.vectors import FLOAT, FLOAT_BYTES, INT32, broadcast, multiply_add, shuffle
+from gambol.nets.compiled.aligned import CACHE_LINE_BYTES
+from gambol.nets.compiled.vectors import (
+    FLOAT,
+    FLOAT_BYTES,
+    INT32,
+    LANES,
+    VECTOR,
+    VECTOR_BYTES,
+    broadcast,
+    multiply_add,
+    shuffle,
+)
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
-PANEL_COLUMNS = 2 * LANES
-PANEL_ROWS = 256
+# Six rows of a panel's sums, its factors and a broadcast fill AVX-512's 32 registers, or AVX2's 16.
+FULL_ROWS = 6
+PANEL_VECTORS = 4 if LANES == 16 else 2
+PANEL_COLUMNS = PANEL_VECTORS * LANES
+PANEL_ROWS = 128 if LANES == 16 else 256  # so that a panel fits the first-level cache
 PANEL_STRIDE = PANEL_COLUMNS * FLOAT_BYTES
-WIDE_ROWS = 6  # Twelve sums, two factors and a broadcast fill AVX2's sixteen registers.
-SHORT_ROWS = 4  # With fewer than eight sums, each multiplication would wait for the one before.
-NARROW_ROWS = 8
+LEAST_SUMS = 8  # With fewer in a tile, each multiplication would wait for the one before.
 
-_VECTOR = ir.VectorType(FLOAT, LANES)
-_VECTOR_BYTES = LANES * FLOAT_BYTES
 _BYTE = ir.IntType(8)
-_CACHE_LINE_BYTES = 64
 
 
 class Tabled(NamedTuple):
@@ -44,14 +52,14 @@ def _pointer(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
 
 def _load(builder: Any, address: Any, offset: Any, mask: Any = None) -> Any:
     """Emit the load of a vector. Lanes outside a `mask` are not read."""
-    pointer = _pointer(builder, address, offset, _VECTOR)
+    pointer = _pointer(builder, address, offset, VECTOR)
     if mask is None:
-        return builder.load(pointer, align=FLOAT_BYTES, typ=_VECTOR)
-    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, pointer, INT32(FLOAT_BYTES), mask, _VECTOR(None))
+        return builder.load(pointer, align=FLOAT_BYTES, typ=VECTOR)
+    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", VECTOR, pointer, INT32(FLOAT_BYTES), mask, VECTOR(None))
 
 
 def _store(builder: Any, vector: Any, address: Any, offset: Any, mask: Any = None) -> None:
-    pointer = _pointer(builder, address, offset, _VECTOR)
+    pointer = _pointer(builder, address, offset, VECTOR)
     if mask is None:
         builder.store(vector, pointer, align=FLOAT_BYTES)
     else:
@@ -83,16 +91,15 @@ def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     body.terminator.set_metadata("llvm.loop", hints)
 
 
-def _emit_tile(builder: Any, arguments: Any, *, height: int, has_tables: bool) -> None:
+def _emit_tile(builder: Any, arguments: Any, *, height: int, vectors: int, has_tables: bool) -> None:
     left, row_step, column_step = cgutils.unpack_tuple(builder, arguments[0])
     panel, panel_stride = cgutils.unpack_tuple(builder, arguments[1])
     start, start_stride = cgutils.unpack_tuple(builder, arguments[2])
     out, out_stride = cgutils.unpack_tuple(builder, arguments[3])
     top, bottom, first, depth, width = cgutils.unpack_tuple(builder, arguments[4])
-    is_narrow = height == NARROW_ROWS
-    columns = [0] if is_narrow else [0, _VECTOR_BYTES]
+    columns = [vector * VECTOR_BYTES for vector in range(vectors)]
     mask = None
-    if is_narrow:
+    if vectors == 1:
         lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
         mask = builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(width, INT32), LANES))
 
@@ -108,11 +115,11 @@ def _emit_tile(builder: Any, arguments: Any, *, height: int, has_tables: bool) -
     ]
     with _rolled_loop(builder, depth) as index:
         panel_row = builder.add(panel, builder.mul(panel_stride, index))
-        vectors = [_load(builder, panel_row, column) for column in columns]
+        panel_vectors = [_load(builder, panel_row, column) for column in columns]
         inner = _offset(builder, column_step, builder.add(first, index), is_table=has_tables)
         for address, totals in zip(lefts, sums, strict=True):
             factor = broadcast(builder, builder.load(_pointer(builder, address, inner, FLOAT), typ=FLOAT), LANES)
-            for total, vector in zip(totals, vectors, strict=True):
+            for total, vector in zip(totals, panel_vectors, strict=True):
                 builder.store(multiply_add(builder, factor, vector, builder.load(total)), total)
     for row, totals in zip(rows, sums, strict=True):
         address = builder.add(out, builder.mul(out_stride, row))
@@ -121,7 +128,9 @@ def _emit_tile(builder: Any, arguments: Any, *, height: int, has_tables: bool) -
 
 
 @intrinsic(prefer_literal=True)
-def tile(typing_context: Any, left: Any, panel: Any, start: Any, out: Any, extent: Any, height: Any) -> Any:
+def tile(
+    typing_context: Any, left: Any, panel: Any, start: Any, out: Any, extent: Any, height: Any, vectors: Any
+) -> Any:
     """In a kernel, write one tile of `start + left @ panel`.
 
     Args:
@@ -129,17 +138,20 @@ def tile(typing_context: Any, left: Any, panel: Any, start: Any, out: Any, exten
         panel, start, out: For each, the address of the tile's first column in row 0, and the stride of its rows.
         extent: The tile's first row, the end of all rows, the first column of `left`, the rows of `panel`, and the
             columns to write.
-        height: A constant: `WIDE_ROWS` or `SHORT_ROWS` for a whole panel, or `NARROW_ROWS` for at most `LANES` columns.
+        height, vectors: The tile's size, as constants. Only a tile of one vector may have fewer columns than lanes.
     """
-    if not isinstance(height, types.IntegerLiteral):
+    if not (isinstance(height, types.IntegerLiteral) and isinstance(vectors, types.IntegerLiteral)):
         return None
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _emit_tile(builder, arguments, height=height.literal_value, has_tables=isinstance(left, types.NamedUniTuple))
+        has_tables = isinstance(left, types.NamedUniTuple)
+        _emit_tile(
+            builder, arguments, height=height.literal_value, vectors=vectors.literal_value, has_tables=has_tables
+        )
         return context.get_dummy_value()
 
     pair = types.UniTuple(types.intp, 2)
-    return types.void(left, pair, pair, pair, types.UniTuple(types.intp, 5), height), emit
+    return types.void(left, pair, pair, pair, types.UniTuple(types.intp, 5), height, vectors), emit
 
 
 @intrinsic
@@ -148,7 +160,7 @@ def panel_on_stack(typing_context: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         room = cgutils.alloca_once(builder, FLOAT, size=PANEL_ROWS * PANEL_COLUMNS)
-        room.align = _CACHE_LINE_BYTES
+        room.align = CACHE_LINE_BYTES
         return builder.ptrtoint(room, context.get_value_type(types.intp))
 
     return types.intp(), emit
@@ -172,7 +184,7 @@ def gather_vector(typing_context: Any, source: Any, stride: Any, count: Any, tar
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, stride, count, target = arguments
         last = builder.sub(count, count.type(1))
-        vector = _VECTOR(None)
+        vector = VECTOR(None)
         for lane in range(LANES):
             index = builder.select(builder.icmp_signed("<", count.type(lane), last), count.type(lane), last)
             value = builder.load(_pointer(builder, source, builder.mul(stride, index), FLOAT), typ=FLOAT)

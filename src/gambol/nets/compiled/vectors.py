@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
 FLOAT = ir.FloatType()
 FLOAT_BYTES = 4
 INT32 = ir.IntType(32)
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+VECTOR = ir.VectorType(FLOAT, LANES)
+VECTOR_BYTES = LANES * FLOAT_BYTES
 
 
 def is_matrix(kind: Any, layouts: str = "C") -> bool:

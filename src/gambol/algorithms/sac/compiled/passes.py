@@ -7,10 +7,11 @@ import numpy as np
 
 from gambol.algorithms.sac.compiled import actions, layers, returns
 from gambol.algorithms.sac.compiled.optimizer import view
-from gambol.algorithms.sac.compiled.products import aligned_zeros, multiply, multiply_transposed
+from gambol.algorithms.sac.compiled.products import multiply, multiply_transposed
 from gambol.algorithms.sac.networks import ActorNetwork, Critic, RenormalizedLayer
 from gambol.explore import StdHead
 from gambol.nets.compiled.adam import CompiledAdam
+from gambol.nets.compiled.aligned import aligned_zeros
 from gambol.nets.mlp import Dense
 
 

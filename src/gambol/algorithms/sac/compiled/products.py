@@ -4,8 +4,6 @@ BLAS first copies both factors into blocks, which does not pay on matrices that 
 them in place. They are shaped for AVX2, so on any other CPU, and for shapes that they do not fit, BLAS does the work.
 """
 
-import math
-
 import numpy as np
 from llvmlite import binding
 
@@ -13,19 +11,10 @@ from gambol.algorithms.sac.compiled import tiles
 from gambol.algorithms.sac.compiled.tiles import tile, transposed_tile
 from gambol.nets.jit import entry_point
 
-_CACHE_LINE_BYTES = 64
 # Past this many elements a factor outgrows the second-level cache, and BLAS's blocks win.
 _LARGEST_TILED_FACTOR = 2**16
 _CPU = binding.get_host_cpu_features()
 USES_TILES = bool(_CPU.get("avx2") and _CPU.get("fma") and not _CPU.get("avx512f"))
-
-
-def aligned_zeros(*shape: int) -> np.ndarray:
-    """A float32 array that starts on a cache line, so that no SIMD load straddles two."""
-    size = math.prod(shape) * np.float32().itemsize
-    memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE_BYTES
-    return memory[start : start + size].view(np.float32).reshape(shape)
 
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from gambol.algorithms.sac.compiled import returns
 from gambol.algorithms.sac.compiled.optimizer import move_towards, normalize_rows, view
 from gambol.algorithms.sac.compiled.passes import ActorPass, CriticPass
-from gambol.algorithms.sac.compiled.products import aligned_zeros
 from gambol.algorithms.sac.learner import Batch, Learner
 from gambol.nets.compiled.adam import CompiledAdam
+from gambol.nets.compiled.aligned import aligned_zeros
 
 
 class CompiledUpdate:
