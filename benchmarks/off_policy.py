@@ -24,7 +24,8 @@ def case(name, env, *, steps, episodes=10, **options):
 PARTS = {
     "walkers": [case(task, task, steps=100_000) for task in SAC],
     "white": [case(f"{task} white", task, steps=100_000, **WHITE) for task in SAC],
-    "sparse": [case("swing-up", SWING_UP, steps=100_000), case("swing-up white", SWING_UP, steps=100_000, **WHITE)],
+    "sparse": [case("swing-up", SWING_UP, steps=100_000)],
+    "sparse-white": [case("swing-up white", SWING_UP, steps=100_000, **WHITE)],
     "reach": [case("FetchReach", "FetchReach-v4", steps=10_000, episodes=100)],
     "push": [case("FetchPush", "FetchPush-v4", steps=250_000, episodes=100)],
     "longer": [case(f"{task} 300k", task, steps=300_000) for task in SAC],

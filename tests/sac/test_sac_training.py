@@ -307,3 +307,25 @@ def test_the_headline_says_that_hindsight_was_chosen_and_the_logged_jitter_is_st
     agent = gambol.train(Reach, final_episodes=0, eval_every=0, callback=seen.append, **BRIEF | {"steps": 320})
     assert "goals are relabelled by hindsight" in capsys.readouterr().err
     assert seen[-1]["rollout/jitter"] == agent.results["jitter"]
+
+
+class LateReward(gymnasium.Env):
+    """Pays nothing before its 120th step."""
+
+    observation_space = action_space = UNIT
+    steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(UNIT.shape, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.zeros(UNIT.shape, np.float32), float(self.steps >= 120), False, self.steps % 10 == 0, {}
+
+
+def test_learning_waits_until_a_reward_has_differed():
+    rows = []
+    train(LateReward, **BRIEF | {"steps": 160, "envs": 1, "n_steps": 8, "callback": rows.append})
+    updates = {row["time/total_timesteps"]: row.get("train/n_updates", 0) for row in rows}
+    assert (updates[112], updates[160]) == (0, 160 - 112)

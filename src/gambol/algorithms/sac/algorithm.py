@@ -72,6 +72,7 @@ class SAC(OffPolicyAlgorithm, SACActing):
         super().__init__(config, policy, signals, envs=envs, supply=supply)
         assert supply is not None, "a worker takes `for_worker`"
         self.steps = 0
+        self._blind_steps = 0  # those taken before a sparse reward was first found
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "replay"))
         self.replay = ReplayMemory(config, policy, signals, supply, self.generator)
         self.learner = self._make_learner()
@@ -125,6 +126,8 @@ class SAC(OffPolicyAlgorithm, SACActing):
     def store(self, rollout: Rollout) -> None:
         self.steps += rollout.steps
         self.replay.add(rollout)
+        if not self.replay.is_informative:
+            self._blind_steps = self.steps
 
     @property
     def updates_made(self) -> int:
@@ -136,6 +139,7 @@ class SAC(OffPolicyAlgorithm, SACActing):
         first = options.learning_starts
         if self.config.run.init is not None or self._clones:
             first = min(first, options.batch_size)
+        first = max(first, self._blind_steps)
         return max(0, math.floor((self.steps - first) * options.updates_per_step) - self.updates_made)
 
     def update(self, count: int, remaining: float) -> dict[str, float]:
@@ -172,6 +176,7 @@ class SAC(OffPolicyAlgorithm, SACActing):
     def state_dict(self) -> Tree:
         return {
             "steps": self.steps,
+            "blind_steps": self._blind_steps,
             "generator": self.generator.bit_generator.state,
             "networks": self.learner.state_dict(),
             "replay": self.replay.state_dict(),
@@ -179,6 +184,7 @@ class SAC(OffPolicyAlgorithm, SACActing):
 
     def load_state_dict(self, state: Tree) -> None:
         self.steps = int(state["steps"])
+        self._blind_steps = int(state["blind_steps"])
         self.generator.bit_generator.state = state["generator"]
         self.learner.load_state_dict(state["networks"])
         self.replay.load_state_dict(state["replay"])

@@ -20,6 +20,7 @@ from gambol.learn.replay.buffer import Indices, ReplayBuffer, row_bytes
 from gambol.learn.replay.files import ReplayFiles
 from gambol.learn.replay.hindsight import Hindsight
 from gambol.learn.replay.return_scale import LARGEST_RETURN, ReturnScale
+from gambol.learn.replay.reward_search import RewardSearch
 from gambol.learn.replay.states import StateCodec
 from gambol.learn.replay.transitions import (
     ACTION,
@@ -101,6 +102,7 @@ class ReplayMemory:
         self._env_strength = extrinsic(config.rewards.signals).strength
         self._env_size = 0.0  # the mean absolute reward of the last batch, for the signals' shares
         self._scale = ReturnScale(envs=config.all_envs + 1, gamma=config.learn.gamma)  # the last is the demonstrations'
+        self._search = RewardSearch()
         self.sources: dict[str, Experience] = {}
         self._files: dict[str, ReplayFiles] = {}
         # A step takes two rows at the most, so a short run need not reserve the whole buffer.
@@ -111,6 +113,11 @@ class ReplayMemory:
     @property
     def has_demonstrations(self) -> bool:
         return _DEMOS in self.sources
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether the critics can learn that some actions are better than others."""
+        return self._search.is_over or self.has_demonstrations or self._options.her or bool(self._bonuses.signals)
 
     def read_demonstrations(self) -> None:
         """At the start of a run. From then on they are in its checkpoints, and their files are not read again."""
@@ -164,6 +171,7 @@ class ReplayMemory:
         return {
             "sources": {name: files.state_dict() for name, files in self._files.items()},
             "scale": self._scale.state_dict(),
+            "search": self._search.state_dict(),
             "bonuses": self._bonuses.state_dict(),
             "hindsight": None if self._hindsight is None else self._hindsight.state_dict(),
         }
@@ -174,6 +182,7 @@ class ReplayMemory:
         for name, files in self._files.items():
             files.load_state_dict(state["sources"][name])
         self._scale.load_state_dict(state["scale"])
+        self._search.load_state_dict(state["search"])
         self._bonuses.load_state_dict(state["bonuses"])
         if self._hindsight is not None and state["hindsight"] is not None:
             self._hindsight.load_state_dict(state["hindsight"])
@@ -204,6 +213,7 @@ class ReplayMemory:
         experience = self.sources[source]
         experience.add(segment)
         self._scale.add(scale_row, experience.shaped(segment.rewards, segment.penalties), terminated=segment.terminated)
+        self._search.add(segment.rewards, terminated=segment.terminated)
         observations = {name: rows[:-1] for name, rows in segment.observations.items()}
         if self._hindsight is not None:  # the networks also see what was achieved as a goal
             observations = join_observations([observations, observations | {DESIRED_GOAL: observations[ACHIEVED_GOAL]}])
