@@ -73,6 +73,12 @@ def train(data, **options):
     return gambol.train_world(data, quiet=True, threads=1, **BRIEF | options)
 
 
+def train_control(data, **options):
+    small = {"width": 32, "layers": 1, "tokenizer_width": 16, "tokenizer_layers": 1, "points": 4}
+    brief = small | {"steps": 6, "horizon": 3, "clips": 4, "batch_size": 16, "tokenizer_batch": 6, "validations": 1}
+    return gambol.train_world(data, kind="control", quiet=True, threads=1, **brief | options)
+
+
 def shaken(world, seed=0):
     """With every weight random, so that no path through it is idle."""
     generator = torch.Generator().manual_seed(seed)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +19,27 @@ from gambol.config.values import CUSTOM
 from gambol.config.world import CHANGEABLE, EVAL_GROUPS, TRAIN_GROUPS, TUNE_GROUPS, MachineOptions, table_of
 from gambol.config.world_resolve import gather, parse_given, resolve_evaluation, resolve_training, resolve_tuning
 from gambol.distributed.ranks import find_process_group
+from gambol.envs.stored import WORLD_ENV
 from gambol.errors import InputError
 from gambol.jobs import imitate as imitate_job
 from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
 from gambol.jobs.evaluate import Evaluator
+from gambol.jobs.players import as_player
 from gambol.jobs.world import evaluate as world_evaluate_job
 from gambol.jobs.world import resume as world_resume_job
 from gambol.jobs.world import train as world_train_job
 from gambol.jobs.world import tune as world_tune_job
 from gambol.policy.agent import Agent, rebuild_agent
-from gambol.policy.agent import load as load_agent
 from gambol.runs.checkpoint import IMITATION, POLICY_KINDS
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import Callback
-from gambol.runs.saved import find_checkpoint
+from gambol.runs.saved import find_checkpoint, holds_world
 from gambol.training.setup import Custom
 from gambol.training.world_run import WorldLaunch
-from gambol.world.model import WorldModel, describe_source, load_model, rebuild_model
+from gambol.world import Planner
+from gambol.world.model import WorldModel, describe_source, imagined_env, load_model, rebuild_model
 
 __all__ = [
     "Agent",
@@ -68,7 +71,8 @@ def train(
     """Train an agent. Its closing figures are in `agent.results`.
 
     Args:
-        env: A Gymnasium id, "module:id", "file.py:factory", a function that makes an env, or an env.
+        env: A Gymnasium id, "module:id", "file.py:factory", a function that makes an env, or an env. A world model,
+            or its path, serves as an env that pays the rewards which it has learnt.
         out: The run's folder. Without it nothing is written.
         config: A TOML, YAML or JSON file of options. Keywords win over it.
         callback: Called with each update's metrics. Returning False ends the training, as in Stable-Baselines3.
@@ -86,6 +90,12 @@ def train(
         out = given_values(from_file).get("out")
     settings = expand(from_file, settings)[""]  # with no sweep, the one run has no name
     folder = None if out is None else _output_folder(out)
+    if isinstance(env, WorldModel):
+        env = partial(imagined_env, env)
+    elif isinstance(env, str | os.PathLike) and holds_world(os.fspath(env)):
+        kwargs = {"model": values.lasting_place(os.fspath(env))} | given_values(settings).get("env_kwargs", {})
+        settings = settings | {"env_kwargs": Setting(kwargs, "env_kwargs")}
+        env = WORLD_ENV
     return train_job.train(env, settings, custom, folder, _callbacks(callback), quiet=quiet)
 
 
@@ -144,7 +154,7 @@ def resume(
 
 @memory_advice("eval")
 def evaluate(
-    agent: Agent | PathLike,
+    agent: Agent | Planner | WorldModel | PathLike,
     env: Any = None,
     *,
     episodes: int = 10,
@@ -160,7 +170,10 @@ def evaluate(
     envs: int | None = None,
     real_time: float | None = None,
 ) -> dict[str, Any]:
-    """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints."""
+    """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints.
+
+    `agent` may also be a world model's `planner(...)`. A world model itself plans for the reward that it has learnt.
+    """
     options = EvalOptions.parse(
         {
             "episodes": episodes,
@@ -176,8 +189,7 @@ def evaluate(
             "real_time": real_time,
         }
     )
-    agent = agent if isinstance(agent, Agent) else load_agent(agent)
-    evaluator = Evaluator(agent, env, options, None if wrappers is None else _listed(wrappers))
+    evaluator = Evaluator(as_player(agent), env, options, None if wrappers is None else _listed(wrappers))
     results = evaluator.measure()
     evaluator.film()
     return results
@@ -185,7 +197,7 @@ def evaluate(
 
 @memory_advice("record")
 def record(
-    agent: Agent | PathLike | Callable[[Any], Any] | None,
+    agent: Agent | Planner | WorldModel | PathLike | Callable[[Any], Any] | None,
     env: Any = None,
     *,
     out: PathLike,
@@ -196,14 +208,14 @@ def record(
     """Write episodes into the folder `out`, and return what `gambol record --json` prints.
 
     Args:
-        agent: An agent or its path, a function from an observation to an action, or None for bare noise.
+        agent: What `evaluate` takes, a function from an observation to an action, or None for bare noise.
         env: As for `train`. An agent's default is the env of its training.
         options: The flags of `gambol record`, such as `steps=10_000`, `size=64` or `noise="pink"`.
     """
     if "size" in options and options["size"] is None:
         options["size"] = "none"  # here None means the env's own size, and not that the option is unset
     parsed = parse_group(RecordOptions, options)
-    controller = agent if agent is None or isinstance(agent, Agent) or callable(agent) else load_agent(agent)
+    controller = agent if agent is None or callable(agent) else as_player(agent)
     listed = None if wrappers is None else _listed(wrappers)
     return record_job.record(controller, env, parsed, listed, _output_folder(out).path, quiet=quiet)
 
@@ -264,7 +276,7 @@ def tune_world(
     quiet: bool = False,
     **options: Any,
 ) -> WorldModel:
-    """A copy of `world`, tuned with GRPO on its own data or on `data`. `options` are those of `world tune`."""
+    """A copy of `world`, tuned on its own data or on `data`. `options` are those of `world tune`."""
     given = _gather_world_options(TUNE_GROUPS, options, config)
     launch = _new_launch(given.get("out"), callback, quiet=quiet)
     init = None

@@ -27,6 +27,7 @@ def keep(optimizer, rate):
 found, step, Muon.step, times = [], Muon.step, keep, int(sys.argv[1])
 world = puck.train("data", batch_size=2 * times, tokenizer_batch=4 * times, tokenizer_share=0.5, steps=4, patch=4)
 gambol.tune_world(world, batch_size=times, group=4, steps=2, clips=2, validations=1, threads=1, quiet=True)
+puck.train_control("data", batch_size=8 * times, tokenizer_batch=6 * times, tokenizer_share=0.5, steps=4)
 numpy.savez(f"{times}-{os.environ.get('RANK', 0)}.npz", *found)
 """
 COMMANDS = """
@@ -61,7 +62,7 @@ def test_two_ranks_give_the_gradient_of_one_process_with_the_doubled_batch():
     isolation.run(*TORCHRUN, "gradients.py", 1)
     isolation.run("gradients.py", 2)
     first, second, doubled = (np.load(f"{name}.npz") for name in ("1-0", "1-1", "2-0"))
-    assert len(doubled) == 6
+    assert len(doubled) == 10
     for name, expected in doubled.items():
         assert np.array_equal(first[name], second[name])
         assert np.linalg.norm(first[name] - expected) < 1e-4 * np.linalg.norm(expected)

@@ -43,10 +43,10 @@ def test_cached_and_uncached_logits_agree(setting, copies):
         for part in (network.tokenizer.encode(context.frames), context.states, actions)
     )
     controls = network.controls(actions, torch.cat([states, futures.states[:, :-1]], dim=1))
-    uncached = network.dynamics(torch.cat([digits, futures.digits], dim=1), controls).detach()
+    uncached = network.dynamics(torch.cat([digits, futures.codes], dim=1), controls).detach()
     cached = torch.stack(cached, dim=1).view_as(uncached).log_softmax(dim=-2)
     torch.testing.assert_close(cached.exp(), uncached.exp(), atol=1e-3, rtol=0)
-    expected = log_likelihood(uncached, futures.digits).flatten(2).sum(dim=2)
+    expected = log_likelihood(uncached, futures.codes).flatten(2).sum(dim=2)
     torch.testing.assert_close(futures.log_likelihood, expected, atol=0.02, rtol=0)
 
 
@@ -71,7 +71,7 @@ def test_changing_future_frames_changes_no_sample_and_no_search_result(setting):
             evaluator.baselines,
         ]
         with torch.no_grad():
-            return {name: frames for predict in predictors for name, frames in predict(batch, batch).items()}
+            return {name: row.frames for predict in predictors for name, row in predict(batch, batch).items()}
 
     batch = clips.take([0, 9])
     before = rows(batch)
@@ -127,9 +127,9 @@ def test_a_beam_returns_one_connected_future(setting, by):
     network, batch = world.network, clips.take([0, 9])
     context, actions = network.context_of(batch), network.actions_of(batch)
     found = search(network, context, actions, seeded(), candidates=7, by=by, beam=3)
-    digits = torch.cat([network.tokenizer.encode(context.frames), found.digits], dim=1)
+    digits = torch.cat([network.tokenizer.encode(context.frames), found.codes], dim=1)
     controls = network.controls(actions, torch.cat([context.states, found.states[:, :-1]], dim=1))
-    expected = log_likelihood(network.dynamics(digits, controls), found.digits).flatten(2).sum(dim=2)
+    expected = log_likelihood(network.dynamics(digits, controls), found.codes).flatten(2).sum(dim=2)
     torch.testing.assert_close(found.log_likelihood, expected, atol=0.02, rtol=0)
 
 

@@ -59,7 +59,7 @@ class FirstDigit(TuningStage):
     """Rewards the mean of the first digit, which can reach 3."""
 
     def _score(self, batch, futures):
-        return futures.digits[..., 0].flatten(1).mean(dim=1).view(len(batch.starts), -1), {}
+        return futures.codes[..., 0].flatten(1).mean(dim=1).view(len(batch.starts), -1), {}
 
 
 @pytest.mark.parametrize("epochs", [1, 2])

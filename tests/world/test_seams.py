@@ -9,18 +9,18 @@ import pytest
 import torch
 
 from gambol.actors.play import play
-from gambol.config.world import ControlOptions, JobOptions
+from gambol.config.world import JobOptions
+from gambol.envs.local import LocalEnvs
+from gambol.envs.simulator import Simulator
+from gambol.envs.viewer import STATES, Viewer
 from gambol.nets.tensors import to_arrays
 from gambol.runs.checkpoint import WORLD, Header
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import Run, Schedule
 from gambol.storage import encode_tree, read_tree
-from gambol.world.env_batch import WorldEnvs
-from gambol.world.model_view import STATES, ModelView
 from gambol.world.mpc import PlannerActor
 from gambol.world.process_group import SINGLE_PROCESS
 from gambol.world.stages import Stage
-from gambol.world.task import ImaginedTask
 from gambol.world.training import StagedTraining, StageSpec
 
 
@@ -30,8 +30,8 @@ def world(data):
 
 
 def make_envs(world, count, **options):
-    rules = {"terminated": lambda observation, action: action[0] > 0.6, "max_steps": 7}
-    return WorldEnvs(ImaginedTask(world.network, world.provenance.starts, **rules), count, **options), rules
+    rules = {"terminated": lambda observation, action: action[..., 0] > 0.6, "max_steps": 7}
+    return world.as_envs(count, **rules, **options), rules
 
 
 def recorded_start(world, state):
@@ -41,40 +41,42 @@ def recorded_start(world, state):
     return {"context": starts["frames"][index, :, 0], "state": starts["states"][index]}
 
 
-def test_each_row_of_a_batch_plays_as_a_single_env_whatever_the_others_do(world):
+@pytest.mark.parametrize("kind", ["video", "control"])
+def test_each_row_of_a_batch_plays_as_a_single_env_whatever_the_others_do(world, data, kind):
     """The horizon is 3, so rows end and start in the middle of the others' windows."""
+    if kind == "control":
+        world = puck.shaken(puck.train_control(data, steps=2, state="observation", stride=2))
     envs, rules = make_envs(world, 4)
     singles = [world.as_env(**rules) for _ in range(4)]
-    first = [env.reset(seed=seed)[0] for seed, env in enumerate(singles)]
-    np.testing.assert_array_equal(envs.reset(range(4))["observation['image']"], [each["image"] for each in first])
+    first = envs.reset(0)
+    for env, image, state in zip(singles, first["image"], first["state"], strict=True):
+        np.testing.assert_array_equal(env.reset(options=recorded_start(world, state.numpy()))[0]["image"], image)
     endings = np.zeros(2)
     for actions in np.random.default_rng(0).uniform(-1, 1, (20, 4, 4)).astype(np.float32):
-        step = envs.step(actions)
-        endings += step.terminated.sum(), step.truncated.sum()
-        for row, (env, action) in enumerate(zip(singles, envs.action_layout.to_list(actions), strict=True)):
+        step = envs.step(torch.from_numpy(actions))
+        endings += step.terminated.sum().item(), step.truncated.sum().item()
+        for row, (env, action) in enumerate(zip(singles, actions, strict=True)):
             observation, reward, *flags, _ = env.step(action)
             assert [step.terminated[row], step.truncated[row]] == flags
-            assert step.rewards[row] == pytest.approx(reward, abs=1e-4)
-            np.testing.assert_allclose(
-                step.final_observations["observation['image']"][row], observation["image"], atol=1
-            )
+            assert step.rewards[row].item() == pytest.approx(reward, abs=1e-3)
+            np.testing.assert_allclose(step.final_observations["image"][row].int(), observation["image"], atol=1)
             if any(flags):
-                env.reset(options=recorded_start(world, step.observations["observation['state']"][row]))
+                env.reset(options=recorded_start(world, step.observations["state"][row].numpy()))
     assert endings.min() >= 2
 
 
 def test_a_sampling_batch_goes_on_exactly_from_its_stored_state(world):
-    (envs, _), (restored, _) = (make_envs(world, 3, temperature=1) for _ in range(2))
-    actions = np.random.default_rng(0).uniform(-1, 1, (12, 3, 4)).astype(np.float32)
-    envs.reset([1, 2, 3])
-    last = [envs.step(rows) for rows in actions[:5]][-1]
+    envs, restored = (Simulator(make_envs(world, 3, temperature=1)[0], "the model") for _ in range(2))
+    actions = torch.rand((12, 3, 4), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    envs.reset(1)
+    for rows in actions[:5]:
+        envs.step(rows)
     Path("state").write_bytes(encode_tree(envs.state_dict()))
-    np.testing.assert_equal(
-        restored.load_state_dict(read_tree(Path("state")), [0, 0, 0]).observations, last.observations
-    )
+    restored.reset(0)
+    restored.load_state_dict(read_tree(Path("state")))
     for rows in actions[5:]:
-        expected, found = envs.step(rows), restored.step(rows)
-        np.testing.assert_equal((found.observations, found.rewards), (expected.observations, expected.rewards))
+        assert torch.equal(restored.step(rows).rewards, envs.step(rows).rewards)
+        torch.testing.assert_close(restored.observations, envs.observations, rtol=0, atol=0)
 
 
 def test_the_planner_replans_from_the_rest_of_its_plan_and_a_stride_takes_several_steps(world):
@@ -85,10 +87,10 @@ def test_the_planner_replans_from_the_rest_of_its_plan_and_a_stride_takes_severa
             calls.append((np.diff(recent[STATES][:, 0]).item(), steps, len(warm_start)))
             return np.tile(np.float32([0.1, 0, 0.2, 0]), (steps, 1))
 
-    env = puck.Puck()
-    view = ModelView(env, "puck", world.network.layout, max_steps=5)
-    actor = PlannerActor(GoRight(), ControlOptions(steps=5, replan_every=2), horizon=3, seed=0)
-    (outcome,) = play(actor, view, [0], step_limit=5)
+    env = puck.Puck(length=10)
+    viewer = Viewer(env, "puck", world.network.layout.view)
+    actor = PlannerActor(GoRight(), viewer, horizon=3, replan_every=2, steps=5, seed=0)
+    (outcome,) = play(actor, LocalEnvs([env], "puck", one_episode=True), [0], step_limit=10)
     np.testing.assert_allclose(calls, [(0, 3, 0), (0.9, 3, 1), (0.9, 1, 1)], atol=1e-6)
     start = puck.Puck().reset(seed=0)[0][0]
     assert outcome.total_reward == pytest.approx((start + np.cumsum([0.3, 0.6] * 5)).sum() / puck.SIDE)

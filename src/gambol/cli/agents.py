@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 from gambol.cli import imitate, world
 from gambol.cli.outcome import Outcome, given_flags, importing, table
 from gambol.config import values
+from gambol.config.declare import options_of
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
 from gambol.config.options import CHANGEABLE, LAUNCH, OPTIONS
-from gambol.config.resolve import Setting, Settings, given_values, parse_value
+from gambol.config.resolve import Setting, Settings, given_values, parse_group, parse_value
 from gambol.config.sweeps import LONE_RUN, resolve_jobs, resolve_launch
+from gambol.config.world import GoalOptions
 from gambol.errors import GambolError, InputError
 from gambol.report.figures import describe_results
 from gambol.report.sweeps import describe_sweep
@@ -95,13 +97,14 @@ def evaluate(arguments: Namespace) -> Outcome:
     wrappers = given.pop("wrappers", None)
     device = given.pop("device", "cpu")
     encoder = given.pop("encoder", None)
+    goal = parse_group(GoalOptions, {name: given.pop(name, None) for name in options_of(GoalOptions)})
     options = EvalOptions.parse(given)
     with importing():
         from gambol.jobs.evaluate import Evaluator
-        from gambol.policy.agent import load
+        from gambol.jobs.players import load_player
 
-    agent = load(arguments.target, checkpoint=arguments.checkpoint, device=device, encoder=encoder)
-    evaluator = Evaluator(agent, arguments.env, options, wrappers)
+    player = load_player(arguments.target, goal=goal, checkpoint=arguments.checkpoint, device=device, encoder=encoder)
+    evaluator = Evaluator(player, arguments.env, options, wrappers)
     results = evaluator.measure()
     lines = describe_results(results)
     try:

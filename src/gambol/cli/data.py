@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gambol.cli.outcome import Outcome, columns, given_flags, group_of, importing, parse_path, table
 from gambol.config.data import DataOptions, InspectOptions, RecordOptions, ScoreOptions
+from gambol.config.world import GoalOptions
 from gambol.errors import InputError
 from gambol.hub import is_address
 from gambol.report.display import number
@@ -16,7 +17,7 @@ _SCORE_DECIMALS = {"reward": 5, "mae": 5, "roi_mae": 5, "delta_loss": 5, "percep
 
 
 def record(arguments: Namespace) -> Outcome:
-    """`gambol record`: write episodes of an env, acted by noise or by a run's policy."""
+    """`gambol record`: write episodes of an env, acted by noise, by a run's policy or by a world model's planner."""
     given = given_flags(arguments)
     target = arguments.target
     options = group_of(RecordOptions, given)
@@ -24,17 +25,20 @@ def record(arguments: Namespace) -> Outcome:
     is_stored = os.path.exists(os.path.expanduser(target)) or is_address(target)
     if not is_stored and (arguments.env or arguments.checkpoint or arguments.encoder):
         raise InputError(f"--env, --checkpoint and --encoder apply to a run, and there is none at {target}")
+    goal = group_of(GoalOptions, given)
+    if not is_stored and goal.is_given:
+        raise InputError(f"a goal applies to a world model, and there is none at {target}")
     if "size" in given and not options.frames:
         raise InputError("--size has no effect with --no-frames")
     with importing():
         from gambol.jobs import record as job
-        from gambol.policy.agent import load
+        from gambol.jobs.players import load_player
         from gambol.runs.folder import numbered_folder
 
     if is_stored and not target.endswith(".py"):
-        agent = load(target, checkpoint=arguments.checkpoint or "latest", encoder=arguments.encoder)
+        agent = load_player(target, goal=goal, checkpoint=arguments.checkpoint, encoder=arguments.encoder)
         env = arguments.env
-        name = arguments.env or agent.env_name
+        name = arguments.env or getattr(agent, "env_name", target)
     else:
         agent = None
         env = target

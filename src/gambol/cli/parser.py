@@ -19,7 +19,7 @@ _DATA_HELP = "an npz or video file, a folder of those or of images, or a LeRobot
 _POLICY_HELP = "a run's folder or a saved policy"
 _MODEL_HELP = "a run's folder or a saved model"
 _ENCODER_HELP = "the policy's own encoder, if it has one, as FILE.py:NAME"
-_CHECKPOINT_HELP = "latest or best (default: latest)"
+_CHECKPOINT_HELP = "latest or best (default: an agent's latest, and a world model's best)"
 
 
 def build_parsers() -> tuple[Parser, dict[str, Parser]]:
@@ -118,10 +118,17 @@ def _add_agent_commands(commands: Any) -> None:
     world_options = {name: option for name, option in world.CHANGEABLE.items() if name not in CHANGEABLE}
     resume.add_options(world_options, section=section, show_defaults=False)
 
-    evaluate = _add_command(commands, "eval", "RUN", target_help=_POLICY_HELP, summary="Measure a trained agent.")
+    evaluate = _add_command(
+        commands,
+        "eval",
+        "RUN",
+        target_help=_POLICY_HELP,
+        summary="Measure a trained agent, or a world model's planner.",
+    )
     evaluate.add_argument("--env", help=_OTHER_ENV_HELP)
-    evaluate.add_argument("--checkpoint", default="latest", metavar="X", help=_CHECKPOINT_HELP)
+    evaluate.add_argument("--checkpoint", metavar="X", help=_CHECKPOINT_HELP)
     evaluate.add_options(options_of(EvalOptions) | {name: OPTIONS[name] for name in ("wrappers", "device", "encoder")})
+    evaluate.add_groups(world.GoalOptions)
 
 
 def _add_data_commands(commands: Any) -> None:
@@ -130,12 +137,13 @@ def _add_data_commands(commands: Any) -> None:
         "record",
         "RUN_OR_ENV",
         target_help=f"a run's folder, a saved policy, or {_ENV_HELP}",
-        summary="Record episodes of a trained agent, or of noise.",
+        summary="Record episodes of a trained agent, of a world model's planner, or of noise.",
     )
     record.add_argument("--env", help=_OTHER_ENV_HELP)
     record.add_argument("--checkpoint", metavar="X", help=f"of a run: {_CHECKPOINT_HELP}")
     record.add_argument("--encoder", metavar="X", help=_ENCODER_HELP)
     record.add_options(options_of(data.RecordOptions) | {"wrappers": OPTIONS["wrappers"]})
+    record.add_groups(world.GoalOptions)
 
     inspect = _add_command(
         commands, "inspect", "DATA", target_help=_DATA_HELP, summary="Describe a data set of episodes."
@@ -154,13 +162,13 @@ def _add_data_commands(commands: Any) -> None:
 
 
 def _add_world_commands(commands: Any) -> None:
-    group = _add_group(commands, "world", summary="Train and use a video world model.")
+    group = _add_group(commands, "world", summary="Train and use a world model.")
     other_data_help = "other episodes than those of the model's training"
 
     train = _add_command(
         group, "world train", "DATA", target_help=_DATA_HELP, summary="Train a world model on episodes."
     )
-    train.epilog = "The model's defaults are those of the preset tiny."
+    train.epilog = "The defaults shown are those of a video model at the preset tiny. A control model has its own."
     train.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
     train.add_groups(*world.TRAIN_GROUPS)
 
@@ -169,7 +177,7 @@ def _add_world_commands(commands: Any) -> None:
         "world tune",
         "RUN [DATA]",
         target_help=_MODEL_HELP,
-        summary="Tune a world model with GRPO on the motion reward.",
+        summary="Tune a video model on the motion reward.",
     )
     tune.add_argument("data", nargs="?", metavar="DATA", help=other_data_help)
     tune.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
@@ -190,7 +198,7 @@ def _add_world_commands(commands: Any) -> None:
         "world plan",
         "RUN ENV",
         target_help=_MODEL_HELP,
-        summary="Steer an env towards a goal image with a world model.",
+        summary="Steer an env with a world model, towards a goal or for the learnt reward.",
     )
     plan.add_argument("--env", help=_OTHER_ENV_HELP)
     plan.add_argument("other_env", nargs="?", metavar="ENV", help=_ENV_HELP)

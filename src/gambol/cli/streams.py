@@ -27,6 +27,8 @@ _SPELLINGS = {
     "α": "alpha",
     "β": "beta",
     "γ": "gamma",
+    "↑": "(higher)",
+    "↓": "(lower)",
     "λ": "lambda",
     "π": "pi",
     "ρ": "rho",

@@ -19,7 +19,8 @@ from gambol.config.world_resolve import (
 )
 from gambol.errors import InputError
 from gambol.report.display import number
-from gambol.report.figures import describe_results, world_table
+from gambol.report.figures import describe_results
+from gambol.report.world_figures import world_table, world_verdict
 
 if TYPE_CHECKING:
     from gambol.runs.folder import RunFolder
@@ -43,7 +44,7 @@ def train(arguments: Namespace) -> Outcome:
 
 
 def tune(arguments: Namespace) -> Outcome:
-    """`gambol world tune`: tune a copy of a model with GRPO."""
+    """`gambol world tune`: tune a copy of a video model on the motion reward."""
     given = gather(TUNE_GROUPS, given_flags(arguments), arguments.config)
     with importing():
         from gambol.jobs.world import tune as job
@@ -89,8 +90,8 @@ def evaluate(arguments: Namespace) -> Outcome:
 
 
 def plan(arguments: Namespace) -> Outcome:
-    """`gambol world plan`: steer a real env towards a goal image."""
-    config = resolve_planning(gather(PLAN_GROUPS, given_flags(arguments)))
+    """`gambol world plan`: steer a real env towards a goal, or for the learnt reward."""
+    given = gather(PLAN_GROUPS, given_flags(arguments))
     if (arguments.env is None) == (arguments.other_env is None):
         raise InputError("name one env to act in: gambol world plan RUN ENV --goal IMAGE")
     with importing():
@@ -98,13 +99,13 @@ def plan(arguments: Namespace) -> Outcome:
         from gambol.world.model import load_model
 
     model = load_model(arguments.target)
+    config = resolve_planning(given, model.kind)
     model.network.place(config.machine)
     results = job.plan(model, arguments.env or arguments.other_env, config, quiet=arguments.quiet)
-    lines = {
-        "distance to the goal": f"{number(results['start_distance'])} → {number(results['end_distance'])}",
-        "return": number(results["return_mean"]),
-        **describe_results(results | {"return_mean": None}),
-    }
+    lines = {"return": number(results["return_mean"]), **describe_results(results | {"return_mean": None})}
+    if results["start_distance"] is not None:
+        distances = f"{number(results['start_distance'])} → {number(results['end_distance'])}"
+        lines = {"distance to the goal": distances} | lines
     if config.control.video is not None:
         lines["video"] = config.control.video
     return Outcome(results, table(lines))
@@ -144,4 +145,4 @@ def _table_outcome(results: dict[str, Any], **files: str | None) -> Outcome:
     if "steps" in results:
         lines["steps"] = f"{results['steps']:,} in {results['seconds']:,.0f} s"
     lines |= {label: path for label, path in files.items() if path is not None}
-    return Outcome(results, f"{columns(world_table(results))}\n\n{table(lines)}")
+    return Outcome(results, f"{columns(world_table(results))}\n\n{world_verdict(results)}\n\n{table(lines)}")

@@ -53,6 +53,9 @@ class EnvOptions:
         None, automatic(whole(1, 64)), "observations seen at once; if unset 3 with --pixels, 4 for Atari, and else 1"
     )
     preprocess: bool = option(True, switch, "give Atari and MiniGrid envs their usual preprocessing")
+    model_view: str | None = option(
+        None, optional(values.text), "set by training inside a world model: what the policy is shown of a real env"
+    )
     vector: str = option(
         "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
     )

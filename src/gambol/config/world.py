@@ -13,6 +13,13 @@ from gambol.config.values import automatic, choice, optional, real, switch, whol
 from gambol.errors import InputError
 
 CONTEXT = 2  # the number of frames that a prediction starts from
+VIDEO = "video"
+CONTROL = "control"
+
+
+def _numbers(given: Any) -> tuple[float, ...]:
+    return tuple(map(real(-1e9), values.words(given)))
+
 
 # The docstring of each group of options is its title in `--help`.
 
@@ -54,19 +61,27 @@ class MachineOptions:
 class ModelOptions:
     """The model (the preset sets what is not given)"""
 
+    kind: str = option(VIDEO, choice(VIDEO, CONTROL), "video predicts any picture; control is compact, for planning")
     horizon: int = option(5, whole(1, 64), "frames to predict from one context")
+    points: int = option(16, whole(1, 256), "points that a control model finds in each frame")
+    # A stored model that does not say takes the likeliest levels. The presets give new ones the mean.
+    greedy: str = option(
+        "likeliest", choice("likeliest", "mean"), "a greedy digit is its likeliest level, or the mean of its levels"
+    )
     order: str = option("parallel", choice("parallel", "sequential"), "a frame's cells at once, or one by one")
     patch: int = option(8, whole(2, 64), "side of a cell, in pixels; even")
     tokens: int = option(2, whole(1, 16), "tokens for each cell")
-    tokenizer_width: int = option(64, whole(8, 2048), "features of a cell in the tokenizer")
+    tokenizer_width: int = option(64, whole(8, 2048), "features of a cell in the tokenizer, or the point encoder")
     tokenizer_layers: int = option(2, whole(1, 48), "layers of the encoder, and of the decoder")
-    width: int = option(64, whole(8, 4096), "features of a cell in the transformer")
-    layers: int = option(4, whole(1, 96), "layers of the transformer")
+    width: int = option(64, whole(8, 4096), "features in the transformer, or the networks on latents")
+    layers: int = option(4, whole(1, 96), "layers of the transformer, or of the networks on latents")
     heads: int = option(2, whole(1, 64), "heads of attention")
     attend_every: int = option(4, whole(1, 96), "one layer in this many has attention")
     key_pool: int = option(2, whole(1, 16), "side of the squares of cells that share a key")
 
     def __post_init__(self) -> None:
+        if self.kind == CONTROL:
+            return
         if self.patch % 2:
             raise InputError(f"patch must be even, got {self.patch}")
         if self.width % self.heads:
@@ -87,8 +102,11 @@ class TrainOptions:
         0.05, real(0, 0.4, above=True), "share of the episodes for validation, and as many for the evaluation"
     )
     tokenizer_share: float = option(0.25, real(0, 0.95), "of the budget; 0 keeps the tokenizer of --init")
-    batch_size: int = option(8, whole(1, 2**16), "clips in a pass of the transformer")
-    tokenizer_batch: int = option(48, whole(1, 2**16), "crops in a pass of the tokenizer")
+    batch_size: int = option(8, whole(1, 2**16), "clips in a pass of the transformer, or of the networks on latents")
+    tokenizer_batch: int = option(48, whole(1, 2**16), "crops in a pass of the tokenizer, or frames of the points")
+    loss: str = option(
+        "motion", choice("motion", "global"), "of a control model's points; global has no region and delta losses"
+    )
     accumulate: int = option(1, whole(1, 2**12), "passes for each update")
     learning_rate: float = option(0.02, real(0, 1, above=True), "of Muon, at its peak")
 
@@ -97,6 +115,7 @@ class TrainOptions:
 class TuneOptions:
     """Tuning (the model's preset sets the group and the learning rate)"""
 
+    method: str = option("grpo", choice("grpo", "gradient"), "grpo tunes samples, and gradient the greedy prediction")
     reward: str = option("motion", choice("motion", "global"), "global leaves out the region and delta losses")
     credit: str = option("cell", choice("cell", "rollout"), "an advantage for each cell, or one for a whole rollout")
     alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
@@ -137,7 +156,7 @@ class WorldEvalOptions:
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """Planning"""
+    """Planning (these defaults are a video model's; a control model tries 256 sequences, 4 times, with 24 elites)"""
 
     population: int = option(64, whole(2, 2**16), "sequences of actions tried in each iteration")
     iterations: int = option(3, whole(1, 1000), "of the cross-entropy method")
@@ -150,15 +169,31 @@ class PlanOptions:
             raise InputError(f"elites ({self.elites}) must be fewer than the population ({self.population})")
 
 
+LATENT_SEARCH = {"population": 256, "iterations": 4, "elites": 24, "noise": 1.0}
+
+
 @dataclass(frozen=True)
-class ControlOptions:
-    """Acting"""
+class GoalOptions:
+    """The goal, for a world model"""
 
     goal: tuple[str, ...] = option((), values.names, "a picture of the goal, or one for each camera")
+    goal_state: tuple[float, ...] = option((), _numbers, "the state to reach; with no goal it plans for the reward")
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.goal or self.goal_state)
+
+
+@dataclass(frozen=True)
+class ControlOptions(GoalOptions):
+    """Acting"""
+
     episodes: int = option(1, whole(1, 10**6), "episodes to play")
-    steps: int = option(50, whole(1, 10**6), "steps of the model in an episode, at most")
-    horizon: int | None = option(None, whole(1, 1024), "steps to look ahead; twice the model's horizon if unset")
-    replan_every: int = option(2, whole(1, 1024), "steps between plans")
+    steps: int | None = option(
+        None, whole(1, 10**6), "steps of the model in an episode; if unset, 50 towards a goal, and else the env's own"
+    )
+    horizon: int | None = option(None, whole(1, 1024), "steps to look ahead; it depends on the model if unset")
+    replan_every: int | None = option(None, whole(1, 1024), "steps between plans; 1 or 2 if unset")
     video: str | None = option(None, values.output_path, "film into this .mp4, .webm or .gif file")
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
 
@@ -178,6 +213,11 @@ class Preset:
     clips: int  # for an evaluation
     training: Mapping[str, Any] = field(default_factory=dict)
     tuning: Mapping[str, Any] = field(default_factory=dict)
+    control: Mapping[str, Any] = field(default_factory=dict)  # in place of `training`, for a control model
+
+    def options_for(self, kind: str) -> Mapping[str, Any]:
+        """The options of training a new model of this kind."""
+        return {**_CONTROL_TRAINING, **self.control} if kind == CONTROL else {"greedy": "mean", **self.training}
 
     def size_for(self, size: Size) -> Size:
         """The size at which the model sees frames that are stored at this size."""
@@ -186,6 +226,22 @@ class Preset:
         scale = min(1, self.side / max(size))
         return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
+
+_CONTROL_TRAINING = {
+    "patch": 4,
+    "tokenizer_width": 32,
+    "tokenizer_layers": 3,
+    "width": 128,
+    "layers": 3,
+    "tokenizer_share": 0.45,
+    "batch_size": 256,
+    "learning_rate": 0.01,
+}
+# Options that only one kind of model has.
+KIND_OF_OPTION = dict.fromkeys(("order", "tokens", "heads", "attend_every", "key_pool", "greedy"), VIDEO) | {
+    "points": CONTROL,
+    "loss": CONTROL,
+}
 
 PRESETS = {
     "tiny": Preset(side=64, clips=256),
@@ -205,6 +261,15 @@ PRESETS = {
             "learning_rate": 0.01,
         },
         tuning={"group": 16, "learning_rate": 1.5e-4},
+        control={
+            "points": 24,
+            "tokenizer_width": 64,
+            "tokenizer_layers": 6,
+            "width": 256,
+            "layers": 4,
+            "batch_size": 1024,
+            "tokenizer_batch": 192,
+        },
     ),
     "base": Preset(
         side=(256, 320),
@@ -227,6 +292,17 @@ PRESETS = {
             "learning_rate": 0.003,
         },
         tuning={"group": 16, "learning_rate": 5e-5},
+        control={
+            "points": 32,
+            "patch": 8,
+            "tokenizer_width": 128,
+            "tokenizer_layers": 8,
+            "width": 512,
+            "layers": 6,
+            "batch_size": 2048,
+            "tokenizer_batch": 192,
+            "learning_rate": 0.005,
+        },
     ),
 }
 

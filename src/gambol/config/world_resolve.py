@@ -14,9 +14,13 @@ from gambol.config.files import read_config_file
 from gambol.config.objects import DistractorOptions, ObjectOptions
 from gambol.config.resolve import Settings, given_values, parse_value
 from gambol.config.world import (
+    CONTROL,
+    KIND_OF_OPTION,
+    LATENT_SEARCH,
     PRESETS,
     TRAIN_GROUPS,
     TUNE_GROUPS,
+    VIDEO,
     ControlOptions,
     JobOptions,
     MachineOptions,
@@ -29,12 +33,14 @@ from gambol.config.world import (
     WorldEvalOptions,
     table_of,
 )
-from gambol.errors import InputError
+from gambol.errors import InputError, unknown_name
 
 TRAINING_MINUTES = 15
 TUNING_MINUTES = 3
 BUDGET_OPTIONS = frozenset({"minutes", "steps"})
 _VIEW_OPTIONS = ("camera", "state", "action", "size", "stride")  # what a model sees, whichever data it reads
+_GRPO_OPTIONS = ("credit", "keep_motion", "group", "epochs", "clip", "dual_clip", "kl")
+_GRADIENT_BATCH = 4
 
 Group = TypeVar("Group")
 Parsed = Mapping[str, Any]  # parsed values by option name, without those that are unset
@@ -167,7 +173,9 @@ def resolve_training(data: Path, given: Parsed, source: SourceModel | None) -> T
         preset = given.get("preset", source.preset)
         inherited = flat(source.options) | {"held_out": source.held_out}
         data_config = _data_like(source, data, given)
-    config = _train_config(data_config, {**PRESETS[preset].training, **inherited, **given, "preset": preset})
+    kind = given.get("kind", VIDEO if source is None else source.options.kind)
+    _refuse_idle(given, tuple(name for name, own in KIND_OF_OPTION.items() if own != kind), f"on a {kind} model")
+    config = _train_config(data_config, {**PRESETS[preset].options_for(kind), **inherited, **given, "preset": preset})
     if source is not None:
         _refuse_other_shape(source, config)
     elif config.training.tokenizer_share == 0:
@@ -177,6 +185,14 @@ def resolve_training(data: Path, given: Parsed, source: SourceModel | None) -> T
 
 def resolve_tuning(data: Path | None, given: Parsed, source: SourceModel, *, init: str | None) -> TuneConfig:
     """The config of a new tuning, on the model's own data unless `data` names other episodes."""
+    if source.options.kind == CONTROL:
+        raise InputError(
+            "tuning is for a video model. A control model learns from the motion reward in its training, so to "
+            "improve one, train it further with `gambol world train --init`."
+        )
+    if given.get("method") == "gradient":
+        _refuse_idle(given, _GRPO_OPTIONS, "with the method gradient")
+        given = {"batch_size": _GRADIENT_BATCH, **given}
     if given.get("reward") == "global":
         _refuse_idle(given, ("alpha", "beta"), "with the global reward")
     preset = PRESETS[source.preset]
@@ -186,6 +202,8 @@ def resolve_tuning(data: Path | None, given: Parsed, source: SourceModel, *, ini
 def resolve_evaluation(data: Path | None, given: Parsed, source: SourceModel) -> EvalConfig:
     """The config of an evaluation, on the model's own data unless `data` names other episodes."""
     DistractorOptions.check(given)
+    if source.options.kind == CONTROL:
+        _refuse_idle(given, ("seed", "temperature", "top_k", "search"), "on a control model, which does not sample")
     return EvalConfig(
         data=_data_like(source, data, given),
         evaluation=_group(WorldEvalOptions, given),
@@ -195,10 +213,28 @@ def resolve_evaluation(data: Path | None, given: Parsed, source: SourceModel) ->
     )
 
 
-def resolve_planning(given: Parsed) -> PlanConfig:
+def parse_search(keywords: Mapping[str, Any], kind: str) -> PlanOptions:
+    """The options of the search, from a user's keywords."""
+    table = options_of(PlanOptions)
+    for name in keywords.keys() - table.keys():
+        raise unknown_name("option", name, table)
+    given = {name: parse_value(table[name].parse, value, name) for name, value in _without_unset(keywords).items()}
+    return _search_options(given, kind)
+
+
+def _search_options(given: Parsed, kind: str) -> PlanOptions:
+    """The options of the search, with the defaults of this kind of model."""
+    if kind != CONTROL:
+        return _group(PlanOptions, given)
+    population = given.get("population", LATENT_SEARCH["population"])
+    elites = max(1, round(population * LATENT_SEARCH["elites"] / LATENT_SEARCH["population"]))
+    return _group(PlanOptions, {**LATENT_SEARCH, "elites": elites, **given})
+
+
+def resolve_planning(given: Parsed, kind: str) -> PlanConfig:
     return PlanConfig(
         control=_group(ControlOptions, given),
-        planning=_group(PlanOptions, given),
+        planning=_search_options(given, kind),
         machine=_group(MachineOptions, given),
     )
 
@@ -269,9 +305,8 @@ def _existing_data(path: Path) -> Path:
 def _refuse_other_shape(source: SourceModel, config: TrainConfig) -> None:
     own = flat(source.options) | {"preset": source.preset}
     asked = flat(config.model) | {"preset": config.preset}
-    differences = [
-        f"{name} is {own[name]}, not {asked[name]}" for name in own if name != "horizon" and own[name] != asked[name]
-    ]
+    fixed = [name for name in own if name not in ("horizon", "greedy")]
+    differences = [f"{name} is {own[name]}, not {asked[name]}" for name in fixed if own[name] != asked[name]]
     if differences:
         raise InputError(f"a fine-tuned model keeps the shape of --init, whose {'; '.join(differences)}")
 

@@ -117,7 +117,7 @@ class EnvSource:
         if self.spec is not None and self.spec.entry_point is None:
             return self.make_native(envs)
         with making(self.name):
-            kwargs = self.rendering().kwargs if self.view.pixels else self.kwargs
+            kwargs = self.rendering().kwargs if self.view.needs_rendering else self.kwargs
             if self.spec is not None:
                 env = self._make_registered(self.spec, kwargs)
             elif self.is_instance:

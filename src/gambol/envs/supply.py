@@ -21,6 +21,7 @@ from gambol.envs.simulator_on_host import SimulatorEnvs, SimulatorVectorEnv
 from gambol.envs.source import AnyEnv, EnvSource
 from gambol.envs.stacking import StackFrames, StackVectorFrames
 from gambol.envs.vector import VectorEnvs
+from gambol.envs.viewer import model_view_of
 from gambol.errors import InputError
 
 MAX_EVALUATION_ENVS = 10
@@ -69,6 +70,7 @@ class EnvSupply:
         self.tensor_device = inner.simulator.device if isinstance(inner, SimulatorVectorEnv) else None
         self.frame_stack = _frame_stack(env)
         self.goals = find_goals(env, self.name) if self.frame_stack == 1 else None
+        self.model_view = model_view_of(env)
         self.is_known_simulator = _is_known_simulator(env)
         spec = getattr(env, "spec", None) or self.source.spec
         self.task_name: str = getattr(spec, "id", self.name)

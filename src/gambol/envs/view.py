@@ -11,9 +11,11 @@ from gymnasium.vector import VectorEnv
 from gambol.config.options import OPTIONS
 from gambol.envs import dm_control
 from gambol.envs.minigrid import MiniGridCodes, MiniGridSuccess, is_minigrid, make_fast_minigrid
+from gambol.envs.model_view import ModelView
 from gambol.envs.rendering import prepare_rendering
 from gambol.envs.simulator_on_host import SimulatorVectorEnv
 from gambol.envs.stacking import StackFrames, StackVectorFrames
+from gambol.envs.viewer import SeenByModel, model_view_of
 from gambol.envs.wrappers import Pixels
 from gambol.errors import InputError, import_extra
 
@@ -36,6 +38,11 @@ class View:
     image_size: int = OPTIONS["image_size"].default
     frame_stack: int | None = None
     preprocess: bool = True
+    model_view: str | None = None
+
+    @property
+    def needs_rendering(self) -> bool:
+        return self.pixels or (self.model_view is not None and bool(ModelView.from_json(self.model_view).cameras))
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -56,9 +63,11 @@ class View:
         return gymnasium.make(spec, **kwargs)
 
     def under_wrappers(self, env: Any, name: str) -> Any:
-        """Add the wrappers that the user's own wrappers see through: MiniGrid's success, and pixels."""
+        """Add the wrappers that the user's own wrappers see through: MiniGrid's success, a model's view, and pixels."""
         if self.preprocess and is_minigrid(env):
             env = MiniGridSuccess(env)
+        if self.model_view is not None and model_view_of(env) is None:
+            env = SeenByModel(env, name, ModelView.from_json(self.model_view))
         if self.pixels and isinstance(env, VectorEnv):
             raise InputError(
                 f"--pixels needs single envs, and {name} is a vector env. Take Gymnasium's env with --vector sync, "

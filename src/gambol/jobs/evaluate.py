@@ -1,4 +1,4 @@
-"""`eval`: measure a trained policy, and film it."""
+"""`eval`: measure a trained policy or a planner, and film it."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -19,33 +19,37 @@ from gambol.envs.local import LocalEnvs
 from gambol.envs.pace import Pace
 from gambol.envs.rendering import check_it_draws, frames_per_second, prepare_rendering, render_frame
 from gambol.envs.source import EnvSource, Wrapper
-from gambol.envs.stored import stored_source
 from gambol.envs.supply import MAX_EVALUATION_ENVS, EnvSupply
 from gambol.errors import GambolError, InputError
 from gambol.frames import VideoWriter
+from gambol.jobs.players import Player, source_for
 from gambol.nets.tensors import torch_threads
 from gambol.policy.agent import Agent
 from gambol.spaces.observations import Observations
 from gambol.training.one_env import has_one_env
+from gambol.world.mpc import Planner, PlannerActor
 
 
 class Evaluator:
-    """Measures and films a trained agent. A video that cannot be made is refused before any episode runs.
+    """Measures and films an agent or a planner. A video that cannot be made is refused before any episode runs.
 
     With one env, that env is opened once, and its episodes are filmed as they are measured.
     """
 
-    def __init__(self, agent: Agent, env: Any, options: EvalOptions, wrappers: Sequence[Wrapper] | None) -> None:
+    def __init__(self, player: Player, env: Any, options: EvalOptions, wrappers: Sequence[Wrapper] | None) -> None:
         self._options = options
-        source = stored_source(agent.env_name, agent.config.env, env, options.env_kwargs, wrappers)
+        source = source_for(player, env, options.env_kwargs, wrappers)
+        if isinstance(player, Planner):
+            _refuse_what_a_planner_cannot(options)
         if options.distractors is not None:
-            source = _with_distractors(source, agent, options)
+            source = _with_distractors(source, player, options)
         self._source = source
         self._video = None if options.video is None else VideoWriter(Path(options.video))
         self._video_failure: GambolError | None = None
         self._filmed_env: Any = None  # a further env, for a video after the measuring
-        self._pace = _choose_pace(agent, options)
-        wanted = options.envs or (1 if has_one_env(agent.config) or self._pace is not None else None)
+        self._pace = _choose_pace(player, options)
+        takes_one = isinstance(player, Planner) or has_one_env(player.config) or self._pace is not None
+        wanted = options.envs or (1 if takes_one else None)
         self._count = min(options.episodes, wanted or MAX_EVALUATION_ENVS)
         self._films_at_once = self._video is not None and (wanted == 1 or source.is_instance)
         with ExitStack() as unfinished:
@@ -53,7 +57,11 @@ class Evaluator:
             unfinished.callback(supply.close)
             if options.envs is not None and supply.fixed_count not in (None, options.envs, self._count):
                 raise InputError(f"envs is {options.envs}, but {supply.name} gives {supply.fixed_count}")
-            self._agent = agent.for_spaces(supply.observation_space, supply.action_space, supply.name)
+            self._player: Agent | PlannerActor
+            if isinstance(player, Planner):
+                self._player = player.actor(supply.peek(), supply.name, seed=options.seed)
+            else:
+                self._player = player.for_spaces(supply.observation_space, supply.action_space, supply.name)
             if self._films_at_once:
                 self._check_for_filming(supply.peek())
             elif self._video is not None:
@@ -115,19 +123,15 @@ class Evaluator:
         return result
 
     def _evaluate(self, envs: EnvBatch, *, episodes: int, observers: Sequence[Observer] = ()) -> EvaluationResult:
-        agent = self._agent
+        player = self._player
         seed = self._options.seed
-        noise = agent.make_noise(envs.count, seed) if self._options.stochastic else None
-        with torch_threads(agent.config.run.threads):
-            return evaluate(
-                PolicyActor(agent.policy, noise),
-                envs,
-                agent.policy.actions,
-                episodes=episodes,
-                seed=seed,
-                step_limit=self._step_limit,
-                observers=observers,
-            )
+        measure = partial(evaluate, episodes=episodes, seed=seed, step_limit=self._step_limit, observers=observers)
+        if isinstance(player, PlannerActor):
+            with torch_threads(1):
+                return measure(player, envs, player.viewer.action_layout)
+        noise = player.make_noise(envs.count, seed) if self._options.stochastic else None
+        with torch_threads(player.config.run.threads):
+            return measure(PolicyActor(player.policy, noise), envs, player.policy.actions)
 
 
 class _Camera(Observer):
@@ -156,21 +160,31 @@ class _Camera(Observer):
                 self.failure = error
 
 
-def _choose_pace(agent: Agent, options: EvalOptions) -> Pace | None:
+def _refuse_what_a_planner_cannot(options: EvalOptions) -> None:
+    if options.stochastic:
+        raise InputError("stochastic applies only to a trained policy")
+    if options.envs not in (None, 1):
+        raise InputError("a planner acts in one env at a time, so envs must be 1")
+
+
+def _choose_pace(player: Player, options: EvalOptions) -> Pace | None:
     """The clock to play by. Several envs are a simulator's, so they do not take over the run's own."""
     has_several = options.envs is not None and options.envs > 1
     if options.real_time and has_several:
         raise InputError("--real-time steps one env, so it needs --envs 1")
-    rate = agent.config.env.real_time if options.real_time is None and not has_several else options.real_time
+    rate = options.real_time
+    if rate is None and isinstance(player, Agent) and not has_several:
+        rate = player.config.env.real_time
     return Pace(rate) if rate else None
 
 
-def _with_distractors(source: EnvSource, agent: Agent, options: EvalOptions) -> EnvSource:
+def _with_distractors(source: EnvSource, player: Player, options: EvalOptions) -> EnvSource:
     """The env with moving objects pasted over its cameras."""
     from gambol.objects import PasteObjects
     from gambol.objects.cache import as_cache
     from gambol.objects.observations import find_cameras
 
-    find_cameras(agent.observation_space)  # refuses an agent that has none
+    if isinstance(player, Agent):
+        find_cameras(player.observation_space)  # refuses an agent that has none
     paste = partial(PasteObjects, objects=as_cache(options.distractors), count=options.distractor_count)
     return replace(source, wrappers=[*source.wrappers, paste])

@@ -1,4 +1,4 @@
-"""`record`: write episodes of a trained policy, of a function or of bare noise."""
+"""`record`: write episodes of a trained policy, of a planner, of a function or of bare noise."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -17,18 +17,19 @@ from gambol.config.values import to_json
 from gambol.envs.local import LocalEnvs
 from gambol.envs.pace import Pace, paced
 from gambol.envs.source import EnvSource, Wrapper
-from gambol.envs.stored import stored_source
 from gambol.episodes.writer import Recording
 from gambol.errors import GambolError, InputError, Interrupted
 from gambol.explore import make_noise
+from gambol.jobs.players import Player, source_for
 from gambol.nets.tensors import torch_threads
 from gambol.policy.agent import Agent
 from gambol.runs.seeds import derive_seed
+from gambol.world import Planner
 
 _DEFAULT_NOISE = "PINK"
 _DEFAULT_NOISE_STD = 0.5
 
-Controller = Agent | Callable[[Any], Any] | None  # None stands for bare noise
+Controller = Player | Callable[[Any], Any] | None  # None stands for bare noise
 
 
 def record(
@@ -42,8 +43,8 @@ def record(
 ) -> dict[str, Any]:
     """Write episodes into `folder`, and return what `gambol record --json` prints."""
     _refuse_what_cannot_apply(controller, env, options)
-    if isinstance(controller, Agent):
-        source = stored_source(controller.env_name, controller.config.env, env, options.env_kwargs, wrappers)
+    if isinstance(controller, Player):
+        source = source_for(controller, env, options.env_kwargs, wrappers)
     else:
         source = EnvSource.find(env, options.env_kwargs, wrappers or ())
     with ExitStack() as stack:
@@ -55,7 +56,11 @@ def record(
             rate = controller.config.env.real_time
         pace = Pace(rate) if rate else None
         recorder = Recorder(paced(made, pace, source.name), source.name, options)
-        actor = _make_actor(controller, recorder.envs, source.name, options)
+        actor: Actor
+        if isinstance(controller, Planner):
+            actor = controller.actor(made, source.name, seed=options.seed)
+        else:
+            actor = _make_actor(controller, recorder.envs, source.name, options)
         recording = Recording(folder, recorder.description() | {"env_kwargs": to_json(source.kwargs)})
         stack.enter_context(recording.claimed())
         stack.enter_context(torch_threads(1))
@@ -66,17 +71,19 @@ def record(
 
 def _refuse_what_cannot_apply(controller: Controller, env: Any, options: RecordOptions) -> None:
     is_agent = isinstance(controller, Agent)
-    if env is None and not is_agent:
+    if env is None and not isinstance(controller, Player):
         raise InputError("name an env to record")
     if options.noise_std is not None and controller is not None:
         raise InputError("noise_std applies only to bare noise; a policy has its own σ")
     if options.stochastic and not is_agent:
         raise InputError("stochastic applies only to a trained policy")
     if options.noise is not None and controller is not None and not is_agent:
-        raise InputError("noise cannot apply to a function's actions")
+        raise InputError("noise cannot apply to a function's or a planner's actions")
 
 
-def _make_actor(controller: Controller, envs: LocalEnvs, env_name: str, options: RecordOptions) -> Actor:
+def _make_actor(
+    controller: Agent | Callable[[Any], Any] | None, envs: LocalEnvs, env_name: str, options: RecordOptions
+) -> Actor:
     seed = derive_seed(options.seed, "recording noise")
     layout = envs.action_layout
     if controller is None:

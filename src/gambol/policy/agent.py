@@ -29,7 +29,8 @@ from gambol.runs.saved import find_checkpoint, save_alone
 from gambol.spaces.masks import ACTION_MASKS, flat_mask
 
 _CARD_FIGURES = ("return_mean", "return_std", "success_rate", "policy_jitter")
-_VIEW_OPTIONS = ("pixels", "image_size", "frame_stack", "preprocess", "wrappers")  # These shape what a policy sees.
+# These shape what a policy sees.
+_VIEW_OPTIONS = ("pixels", "image_size", "frame_stack", "preprocess", "wrappers", "model_view")
 _SEED_LIMIT = 2**31
 
 

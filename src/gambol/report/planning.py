@@ -7,10 +7,10 @@ import numpy as np
 
 from gambol.actors.play import Observer
 from gambol.envs.batch import EnvStep
+from gambol.envs.viewer import FRAMES, Viewer
 from gambol.frames import VideoWriter
 from gambol.report.predictions import draw_panels
 from gambol.spaces.observations import Observations
-from gambol.world.model_view import FRAMES
 
 
 class StepCounter(Observer):
@@ -30,11 +30,12 @@ class StepCounter(Observer):
 
 
 class GoalFilming(Observer):
-    """Films what the model sees, beside the goal."""
+    """Films what the model sees, beside any goal."""
 
-    def __init__(self, video: VideoWriter, goal: np.ndarray) -> None:
+    def __init__(self, video: VideoWriter, viewer: Viewer, goal: np.ndarray | None) -> None:
+        self._viewer = viewer
         self._video = video
-        self._goal = goal
+        self._goal = {} if goal is None else {"goal": goal}
 
     def on_reset(self, observations: Observations) -> None:
         self._add(observations)
@@ -43,4 +44,4 @@ class GoalFilming(Observer):
         self._add(step.final_observations)
 
     def _add(self, observations: Observations) -> None:
-        self._video.add(draw_panels({"env": observations[FRAMES][0], "goal": self._goal}))
+        self._video.add(draw_panels({"env": self._viewer.see(observations)[FRAMES][0]} | self._goal))

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from gambol.config.declare import options_of
-from gambol.config.world import CONTEXT, TRAIN_GROUPS, TUNE_GROUPS
+from gambol.config.world import CONTEXT, KIND_OF_OPTION, TRAIN_GROUPS, TUNE_GROUPS, VIDEO
 from gambol.report import plots
-from gambol.report.figures import world_table
 from gambol.report.page import render_page, shown, write_page
 from gambol.report.predictions import FRAMES_PER_SECOND, draw_prediction
+from gambol.report.world_figures import world_glossary, world_table, world_verdict
 from gambol.runs.checkpoint import TUNING, Header
 from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import read_metrics
@@ -34,6 +34,12 @@ _CHARTS = {
     "State head's loss": _curves("dynamics", "state_loss"),
     "Reward head's loss": _curves("dynamics", "reward_loss"),
     "End head's loss": _curves("dynamics", "end_loss"),
+    "Points' loss": _curves("points", "loss"),
+    "Dynamics' loss, in typical changes": _curves("latent", "dynamics_loss"),
+    "Proposal's loss on actions": _curves("latent", "action_loss"),
+    "Proposal's loss on distances": _curves("latent", "distance_loss"),
+    "Reward's loss": _curves("latent", "reward_loss"),
+    "End's loss": _curves("latent", "end_loss"),
     "Reward": _curves("tuning", "reward"),
     "Global loss": _curves("tuning", "global_loss"),
     "Region loss": _curves("tuning", "roi_loss"),
@@ -63,7 +69,11 @@ def _contents(header: Header, results: Mapping[str, Any], examples: Sequence[Exa
     return {
         "data": header.subject,
         "tuned": header.options.get("reward"),
+        "kind": header.options.get("kind", VIDEO),
         "results": results,
+        "verdict": world_verdict(results),
+        "glossary": world_glossary(results),
+        "has_points": any(example.true_points is not None for example in examples),
         "table": world_table(results),
         "films": [_animation(draw_prediction(*example, context=CONTEXT)) for example in examples],
         "options": _options_by_section(header),
@@ -71,10 +81,13 @@ def _contents(header: Header, results: Mapping[str, Any], examples: Sequence[Exa
 
 
 def _options_by_section(header: Header) -> dict[str, dict[str, Any]]:
+    kind = header.options.get("kind", VIDEO)
     sections = {}
     for group in TUNE_GROUPS if header.kind == TUNING else TRAIN_GROUPS:
         title, _, _ = str(group.__doc__).partition(" (")
-        names = [name for name in options_of(group) if name in header.options]
+        names = [
+            name for name in options_of(group) if name in header.options and KIND_OF_OPTION.get(name, kind) == kind
+        ]
         sections[title] = {name.replace("_", "-"): shown(header.options[name]) for name in names}
     return sections
 

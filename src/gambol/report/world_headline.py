@@ -1,16 +1,14 @@
 """The lines that a world model's run prints before its first update."""
 
-import math
-
 from gambol.runs.folder import RunFolder
-from gambol.world.network import VideoNetwork
+from gambol.world.base import WorldNetwork
 from gambol.world.provenance import Provenance
 from gambol.world.splits import Split
 from gambol.world.training import StagedTraining
 
 
 def world_headline(
-    training: StagedTraining, network: VideoNetwork, provenance: Provenance, split: Split, folder: RunFolder | None
+    training: StagedTraining, network: WorldNetwork, provenance: Provenance, split: Split, folder: RunFolder | None
 ) -> dict[str, str]:
     """Each line's text, by its label."""
     job = training.options
@@ -20,20 +18,18 @@ def world_headline(
     task.append(f"seed {job.seed}")
 
     layout = network.layout
-    inputs = [
-        f"{', '.join(layout.cameras)} at {layout.size[0]}×{layout.size[1]}",
-        f"actions of {layout.actions.width} values" if layout.actions.width else "no actions",
-    ]
+    inputs = [f"{', '.join(layout.cameras)} at {layout.size[0]}×{layout.size[1]}"] if layout.cameras else []
+    inputs.append(f"actions of {layout.actions.width} values" if layout.actions.width else "no actions")
     if layout.state_dim:
         inputs.append(f"a state of {layout.state_dim}")
 
     weights = sum(parameter.numel() for parameter in network.parameters())
-    tokens = math.prod(network.grid) * network.options.tokens
     train, validation, test = (len(clips) for clips in split)
     horizon = network.options.horizon
+    size = f"{network.options.kind}, {provenance.preset}"
     lines = {
         training.header.kind: ", ".join(task),
-        "model": f"{provenance.preset}: {weights:,} weights, {tokens} tokens a frame, horizon {horizon}",
+        "model": f"{size}: {weights:,} weights, {network.describe_latent()}, horizon {horizon}",
         "sees": "; ".join(inputs),
         "clips": f"{train:,} to learn from, {validation:,} to validate on, {test:,} held out",
     }

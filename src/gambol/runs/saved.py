@@ -43,6 +43,12 @@ def holds_saved(name: str) -> bool:
     )
 
 
+def holds_world(name: str) -> bool:
+    """As `holds_saved`, but not for an agent's run, whose folder may well be named after its env."""
+    folder = RunFolder(Path(os.path.expanduser(name)))
+    return folder.holds_world() if folder.holds_run() else holds_saved(name)
+
+
 def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None) -> tuple[Path, Checkpoint]:
     """Read the checkpoint of a run, a saved model or an address on the hub, and return its file too.
 

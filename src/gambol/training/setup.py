@@ -197,6 +197,8 @@ def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None, *,
     if parent is not None:
         inherited |= inherited_options(parent, settings, supply)
         settings = settings | {"init": Setting(lasting_place(given["init"]), settings["init"].origin)}
+    if supply.model_view is not None:
+        inherited["model_view"] = supply.model_view.to_json()
     if supply.fixed_count is not None:
         inherited["envs"] = supply.fixed_count
     if supply.source.is_instance:

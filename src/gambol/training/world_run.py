@@ -16,11 +16,11 @@ from gambol.runs.folder import RunFolder
 from gambol.runs.job import Metrics
 from gambol.runs.loop import CHECKPOINT_SECONDS, Callback, ResumePoint, Run, Schedule
 from gambol.storage import Tree
+from gambol.world.base import WorldNetwork
 from gambol.world.evaluation import WorldEvaluator
 from gambol.world.files import world_state
 from gambol.world.machine import using_threads
 from gambol.world.model import WorldModel
-from gambol.world.network import VideoNetwork
 from gambol.world.provenance import Provenance
 from gambol.world.splits import Split
 from gambol.world.training import StagedTraining, StageSpec
@@ -48,7 +48,7 @@ class WorldRun:
         self,
         kind: str,
         config: RunConfig,
-        network: VideoNetwork,
+        network: WorldNetwork,
         provenance: Provenance,
         split: Split,
         launch: WorldLaunch,

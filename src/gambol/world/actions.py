@@ -58,6 +58,11 @@ class ActionFeatures:
     def features(self) -> int:
         return len(self.stats.mean)
 
+    @property
+    def one_hot_parts(self) -> list[slice]:
+        """For each discrete value of a row, the features that hold it."""
+        return list(_one_hot_parts(self.choices).values())
+
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return self.stats.standardize(one_hot(rows, self.choices, self.starts))
 

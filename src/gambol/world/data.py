@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gambol.config.world import CONTEXT, ModelOptions, Preset, WorldDataOptions
+from gambol.config.world import CONTEXT, CONTROL, ModelOptions, Preset, WorldDataOptions
 from gambol.config.world_resolve import DataConfig, flat
 from gambol.episodes import Clips, Episodes
 from gambol.episodes.formats import open_source
@@ -36,12 +36,18 @@ class WorldData(NamedTuple):
 
 def open_for_new_model(config: DataConfig, preset: Preset, model: ModelOptions, *, quiet: bool) -> WorldData:
     """Open data whose cameras, state and size will shape a model."""
-    options = replace(config.options, state=config.options.state or ())
-    episodes = Episodes(config.path, open_source(config.path, config.options), options)
-    if episodes.size is None:
-        raise InputError(f"a world model needs frames, and {config.path} has none")
-    episodes.resize(options.size or preset.size_for(episodes.size))
-    cell_grid(len(episodes.cameras), episodes.size, model.patch)  # refuses huge frames before they are cached
+    source = open_source(config.path, config.options)
+    options = config.options
+    has_no_camera = options.camera == () or not source.cameras
+    if not (has_no_camera and model.kind == CONTROL):  # otherwise it reads the data's usual state
+        options = replace(options, state=options.state or ())
+    if has_no_camera and model.kind != CONTROL and (options.state or source.states):
+        lack = "--camera is none" if source.cameras else f"{config.path} has none"
+        raise InputError(f"a video model needs frames, and {lack}. For a model of the state alone, add --kind control.")
+    episodes = Episodes(config.path, source, options)
+    if episodes.size is not None:
+        episodes.resize(options.size or preset.size_for(episodes.size))
+        cell_grid(len(episodes.cameras), episodes.size, model.patch)  # refuses huge frames before they are cached
     return _with_clips(episodes, options, horizon=model.horizon, quiet=quiet)
 
 

@@ -8,15 +8,14 @@ from gymnasium.error import ResetNeeded
 
 from gambol.config import values
 from gambol.config.resolve import parse_value
+from gambol.envs.model_view import STATE
 from gambol.errors import InputError
 from gambol.nets.tensors import to_tensor
 from gambol.spaces.flat import flatten_action
-from gambol.world.imagination import Imagination, Present
+from gambol.world.base import Stepper
 from gambol.world.inputs import read_context, to_pixels
 from gambol.world.sampling import SEED_LIMIT, Sampler
-from gambol.world.task import STATE, ImaginedTask
-
-_DEFAULT_FPS = 10
+from gambol.world.task import ImaginedTask
 
 
 class WorldEnv(Env):
@@ -26,25 +25,33 @@ class WorldEnv(Env):
     """
 
     def __init__(self, task: ImaginedTask, *, temperature: float, render_mode: str | None) -> None:
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": task.network.layout.fps or _DEFAULT_FPS}
+        layout = task.network.layout
+        self.metadata = {
+            "render_modes": ["rgb_array"] if layout.cameras else [],
+            "render_fps": task.fps,
+        }
         self.render_mode = parse_value(values.optional(values.choice("rgb_array")), render_mode, "render_mode")
-        self.observation_space = task.observation_space
-        self.action_space = task.action_space
+        if not layout.cameras:
+            self.render_mode = None
+        self.model_view = task.view
+        self.observation_space = task.view.observation_space
+        self.action_space = task.view.action_space
         self._task = task
         self._temperature = temperature
-        self._imagination: Imagination | None = None
+        self._imagination: Stepper | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start from a recorded context, or from the one in `options["context"]`."""
         super().reset(seed=seed)
         network = self._task.network
-        context = self._task.draw_start(self.np_random)
-        if options and "context" in options:
-            context, frame_format = read_context(network, options["context"], options.get(STATE))
+        context = self._task.draw_starts(self.np_random, count=1)
+        if options and options.keys() & {"context", STATE}:
+            context, frame_format = read_context(network, options.get("context"), options.get(STATE))
             if frame_format.is_batch:
                 raise InputError("an env starts from one context, not a batch")
         self._sampler = Sampler.seeded(int(self.np_random.integers(SEED_LIMIT)), temperature=self._temperature)
-        self._imagination = Imagination(network, Present.of(network, context), with_outcomes=True)
+        self._imagination = network.stepper(context)
+        self._frames = context.frames[0, -1]
         self._steps = 0
         self._observation = self._task.observation(context.frames[0, -1], context.states[0, -1])
         return self._observation, {}
@@ -56,6 +63,7 @@ class WorldEnv(Env):
         task = self._task
         features = task.network.layout.actions.encode(flatten_action(self.action_space, action)[None])
         future = self._imagination.step(to_tensor(features, task.network.device), self._sampler)
+        self._frames = future.frames[0]
         self._steps += 1
         before = self._observation
         self._observation = task.observation(future.frames[0], future.states[0])
@@ -69,4 +77,4 @@ class WorldEnv(Env):
             return None
         if self._imagination is None:
             raise ResetNeeded("call reset before render")
-        return np.hstack(list(to_pixels(self._imagination.present.frame[0])))
+        return np.hstack(list(to_pixels(self._frames)))

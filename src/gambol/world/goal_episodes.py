@@ -1,57 +1,36 @@
-"""Playing episodes of a real env with a planner, and measuring how near to the goal they end."""
+"""Measuring how near to its goal a planner starts and ends."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gambol.actors.play import Observer, play, success_rate
-from gambol.config.world import ControlOptions
+from gambol.actors.play import Observer
 from gambol.envs.batch import EnvStep
+from gambol.envs.viewer import Viewer
 from gambol.spaces.observations import Observations
-from gambol.world.model_view import ModelView
-from gambol.world.mpc import GoalImagePlanner, PlannerActor
+from gambol.world.planner import ModelPlanner
 
 
-def play_towards_goal(
-    planner: GoalImagePlanner,
-    view: ModelView,
-    options: ControlOptions,
-    *,
-    model_horizon: int,
-    first_seed: int,
-    observers: Sequence[Observer],
-) -> dict[str, Any]:
-    """Play an episode for each seed from `first_seed` on, and return their mean figures.
+class GoalDistances(Observer):
+    """Measures how far from the goal each episode of one env starts and ends. Without a goal it measures nothing."""
 
-    Unless the options set a horizon, the planner looks twice as far ahead as the model was trained to.
-    """
-    distances = _GoalDistances(planner)
-    horizon = options.horizon or 2 * model_horizon
-    outcomes = []
-    for seed in range(first_seed, first_seed + options.episodes):
-        actor = PlannerActor(planner, options, horizon=horizon, seed=seed)
-        outcomes += play(actor, view, [seed], step_limit=options.steps, observers=[distances, *observers])
-    return {
-        "episodes": len(outcomes),
-        "start_distance": float(np.mean(distances.at_start)),
-        "end_distance": float(np.mean(distances.at_end)),
-        "return_mean": float(np.mean([outcome.total_reward for outcome in outcomes])),
-        "success_rate": success_rate([outcome.success for outcome in outcomes]),
-    }
-
-
-class _GoalDistances(Observer):
-    """Measures how far from the goal each episode starts and ends."""
-
-    def __init__(self, planner: GoalImagePlanner) -> None:
-        self.at_start: list[float] = []
-        self.at_end: list[float] = []
+    def __init__(self, planner: ModelPlanner, viewer: Viewer) -> None:
+        self._at_start: list[float] = []
+        self._at_end: list[float] = []
         self._planner = planner
+        self._viewer = viewer
+
+    def figures(self) -> dict[str, float | None]:
+        distances = {"start_distance": self._at_start, "end_distance": self._at_end}
+        return {name: float(np.mean(values)) if values else None for name, values in distances.items()}
 
     def on_reset(self, observations: Observations) -> None:
-        self.at_start.append(self._planner.distance(observations))
+        self._measure(observations, into=self._at_start)
 
     def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
         if step.ended[0]:
-            self.at_end.append(self._planner.distance(step.final_observations))
+            self._measure(step.final_observations, into=self._at_end)
+
+    def _measure(self, observations: Observations, *, into: list[float]) -> None:
+        if self._planner.objective.goal is not None:
+            into.append(self._planner.distance(self._viewer.see(observations)))

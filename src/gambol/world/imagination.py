@@ -1,38 +1,22 @@
-"""Rolling the model forward, step by step. Nothing here is given a future frame.
+"""Rolling the video model forward, step by step. Nothing here is given a future frame.
 
 A digit is one quantised channel of an FSQ token (see `world/fsq.py`).
 """
 
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from gambol.storage import Tree
+from gambol.world.base import Context, Futures, stack_steps
 from gambol.world.dynamics import Prefix
 from gambol.world.layers import Attention
-from gambol.world.network import Context, VideoNetwork
-from gambol.world.sampling import Sampler
+from gambol.world.sampling import MEAN, Sampler
 from gambol.world.tokenizer import DecoderContext
 
-
-class Futures(NamedTuple):
-    """N imagined futures, of one step or with an axis 1 for the steps. States and rewards are in standard units."""
-
-    frames: Tensor  # (N, cameras, 3, H, W)
-    digits: Tensor
-    log_likelihood: Tensor
-    states: Tensor
-    rewards: Tensor
-    ends: Tensor  # probabilities
-
-    def select(self, rows: Tensor) -> "Futures":
-        return Futures(*(part[rows] for part in self))
-
-
-def stack_steps(steps: list[Futures]) -> Futures:
-    """Join single steps along a new axis 1."""
-    return Futures(*(torch.stack(parts, dim=1) for parts in zip(*steps, strict=True)))
+if TYPE_CHECKING:
+    from gambol.world.network import VideoNetwork
 
 
 class Present(NamedTuple):
@@ -44,7 +28,7 @@ class Present(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, network: VideoNetwork, context: Context) -> Self:
+    def of(cls, network: "VideoNetwork", context: Context) -> Self:
         return cls(network.tokenizer.encode(context.frames), context.states, context.frames[:, -1])
 
 
@@ -60,21 +44,21 @@ class Imagination:
     _actions: Tensor  # its last two, or fewer at its start
 
     @torch.no_grad()
-    def __init__(self, network: VideoNetwork, present: Present, *, with_outcomes: bool = False) -> None:
+    def __init__(self, network: "VideoNetwork", present: Present, *, with_outcomes: bool = False) -> None:
         self.present = present
         self._network = network
         self._uses_readout = with_outcomes or network.layout.state_dim > 0
         self._start_window()
 
     @property
-    def window_is_full(self) -> bool:
-        """Whether the next step starts a new window."""
-        return self._prefix.steps == self._network.options.horizon
+    def is_between_windows(self) -> bool:
+        """Whether the next step is the first of a window."""
+        return self._prefix.steps in (0, self._network.options.horizon)
 
     @torch.no_grad()
     def step(self, actions: Tensor, sampler: Sampler, *, copies: int = 1) -> Futures:
         """Each future takes its action, and splits into `copies`, which share the transformer's work so far."""
-        if self.window_is_full:
+        if self._prefix.steps == self._network.options.horizon:
             self._start_window()
         with self._network.autocast():
             hidden = self._advance(actions)
@@ -132,6 +116,8 @@ class Imagination:
         network = self._network
         last_digits = self.present.digits[:, -1]
         last_state = self.present.states[:, -1]
+        if sampler.temperature == 0 and network.options.greedy == "mean":
+            sampler = MEAN
         digits, likelihood = network.dynamics.sample(hidden, last_digits, sampler)
         if self._uses_readout:
             state_features = network.state_features(self.present.states)[:, 0]
@@ -153,7 +139,7 @@ class Imagination:
 
 
 def imagine(
-    network: VideoNetwork,
+    network: "VideoNetwork",
     context: Context,
     actions: Tensor,
     sampler: Sampler,

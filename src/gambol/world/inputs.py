@@ -15,7 +15,7 @@ from gambol.errors import InputError
 from gambol.frames import resize
 from gambol.nets.tensors import frames_to_tensor, to_tensor
 from gambol.spaces.flat import flatten_action
-from gambol.world.network import Context, VideoNetwork
+from gambol.world.base import Context, GoalScene, WorldNetwork
 
 MAX_STEPS = 100_000
 FRAME_AXES = 4  # cameras, colours, height and width
@@ -34,7 +34,9 @@ class FrameFormat:
     is_batch: bool = True
 
     def convert(self, frames: Tensor) -> Any:
-        """Turn (B, ..., cameras, 3, H, W) frames into this format."""
+        """Turn (B, ..., cameras, 3, H, W) frames into this format. Without a camera it returns None."""
+        if frames.shape[-FRAME_AXES] == 0:
+            return None
         if not self.is_batch:
             frames = frames[0]
         videos = [self._convert_video(video) for video in frames.unbind(dim=-FRAME_AXES)]
@@ -52,9 +54,13 @@ def to_pixels(frames: Tensor) -> np.ndarray:
     return (255 * frames).round_().byte().movedim(-3, -1).contiguous().cpu().numpy()
 
 
-def read_frames(network: VideoNetwork, frames: Any, name: str) -> tuple[Tensor, FrameFormat]:
+def read_frames(network: WorldNetwork, frames: Any, name: str) -> tuple[Tensor, FrameFormat]:
     """Frames as (..., cameras, 3, H, W), resized to the model's size. `name` is the argument's, for errors."""
     cameras = network.layout.cameras
+    if not cameras:
+        raise InputError(f"this model has no camera, so {name} must be None. It takes states.")
+    if frames is None:
+        raise InputError(f"{name} must be frames of {', '.join(cameras)}, got None")
     is_named = isinstance(frames, Mapping)
     by_camera = frames if is_named else {cameras[0]: frames}
     if set(by_camera) != set(cameras):
@@ -66,9 +72,14 @@ def read_frames(network: VideoNetwork, frames: Any, name: str) -> tuple[Tensor, 
     return torch.stack(videos, dim=-FRAME_AXES), replace(formats[0], cameras=cameras if is_named else None)
 
 
-def read_context(network: VideoNetwork, context: Any, state: Any) -> tuple[Context, FrameFormat]:
+def read_context(network: WorldNetwork, context: Any, state: Any) -> tuple[Context, FrameFormat]:
     """A batch of contexts. Of more than two frames the last two are taken. A single one stands for a scene at rest."""
-    frames, frame_format = read_frames(network, context, "context")
+    if context is None and not network.layout.cameras:
+        frames = torch.empty(*_finite_array(state if state is not None else [], "state").shape[:-1], 0, 3, 0, 0)
+        frames = frames.to(network.device)
+        frame_format = FrameFormat(is_tensor=False, is_float=False, channels_last=True)
+    else:
+        frames, frame_format = read_frames(network, context, "context")
     leading = frames.shape[:-FRAME_AXES]
     if len(leading) > 2:
         raise InputError(f"context is one frame, a clip or a batch of clips, and has {len(leading)} leading axes")
@@ -80,7 +91,35 @@ def read_context(network: VideoNetwork, context: Any, state: Any) -> tuple[Conte
     return Context(frames[:, last_times], states[:, last_times]), replace(frame_format, is_batch=len(leading) == 2)
 
 
-def read_actions(network: VideoNetwork, actions: Any, steps: int | None, *, clips: int, is_batch: bool) -> Tensor:
+def read_goal(network: WorldNetwork, frames: Any, state: Any, *, count: int) -> GoalScene | None:
+    """The goals of `count` plans, from one goal or from one for each. NaN marks a value that does not matter."""
+    if frames is None and state is None:
+        return None
+    images = None if frames is None else _for_each(read_frames(network, frames, "goal")[0], FRAME_AXES, count, "goal")
+    if state is None:
+        return GoalScene(images, None)
+    layout = network.layout
+    if not layout.state_dim:
+        raise InputError("this model has no state, so it takes no goal state. Train one with --state.")
+    states = _finite_array(state, "goal_state", allows_nan=True)
+    if states.shape[-1:] != (layout.state_dim,):
+        names = ", ".join(layout.state_names)
+        raise InputError(f"a goal state has {layout.state_dim} values, from {names}; got the shape {states.shape}")
+    if np.isnan(states).all(axis=-1).any():
+        raise InputError("every value of the goal state is NaN, so nothing would matter")
+    return GoalScene(
+        images, _for_each(to_tensor(layout.state.standardize(states), network.device), 1, count, "goal_state")
+    )
+
+
+def _for_each(goal: Tensor, axes: int, count: int, name: str) -> Tensor:
+    if goal.shape[:-axes] not in ((), (count,)):
+        given = "×".join(map(str, goal.shape[:-axes]))
+        raise InputError(f"{name} is one goal, or one for each of a batch's {count} contexts; got {given}")
+    return goal.expand(count, *goal.shape[-axes:])
+
+
+def read_actions(network: WorldNetwork, actions: Any, steps: int | None, *, clips: int, is_batch: bool) -> Tensor:
     """Actions as (B, T, features). A model without actions takes a number of `steps` instead."""
     width = network.layout.actions.width
     if actions is None and width == 0:
@@ -94,7 +133,7 @@ def read_actions(network: VideoNetwork, actions: Any, steps: int | None, *, clip
     return to_tensor(network.layout.actions.encode(rows if is_batch else rows[None]), network.device)
 
 
-def read_action_rows(network: VideoNetwork, actions: Any, name: str, *, leading: tuple[int, ...] = ()) -> np.ndarray:
+def read_action_rows(network: WorldNetwork, actions: Any, name: str, *, leading: tuple[int, ...] = ()) -> np.ndarray:
     """Rows as (*leading, T, width), from an array or from a list of actions of a Dict or Tuple space."""
     space = network.layout.actions.space
     width = network.layout.actions.width
@@ -110,7 +149,7 @@ def read_action_rows(network: VideoNetwork, actions: Any, name: str, *, leading:
     return rows.reshape(*rows.shape[: time_axis + 1], width)
 
 
-def _read_video(network: VideoNetwork, video: Any, name: str) -> tuple[Tensor, FrameFormat]:
+def _read_video(network: WorldNetwork, video: Any, name: str) -> tuple[Tensor, FrameFormat]:
     """One camera's frames as (..., 3, H, W)."""
     array = _finite_array(video, name)
     channels_last = array.shape[-1:] == (3,)
@@ -130,7 +169,7 @@ def _read_video(network: VideoNetwork, video: Any, name: str) -> tuple[Tensor, F
     return frames_to_tensor(pixels, network.device), frame_format
 
 
-def _read_states(network: VideoNetwork, state: Any, leading: tuple[int, ...]) -> Tensor:
+def _read_states(network: WorldNetwork, state: Any, leading: tuple[int, ...]) -> Tensor:
     """The state of each frame, in standard units."""
     layout = network.layout
     if state is not None and layout.state_dim == 0:
@@ -145,12 +184,12 @@ def _read_states(network: VideoNetwork, state: Any, leading: tuple[int, ...]) ->
     return to_tensor(layout.state.standardize(states), network.device)
 
 
-def _finite_array(value: Any, name: str) -> np.ndarray:
+def _finite_array(value: Any, name: str, *, allows_nan: bool = False) -> np.ndarray:
     try:
         array = np.asarray(value.detach().cpu() if torch.is_tensor(value) else value)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is no array: {error}") from None
-    if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
+    if array.dtype.kind not in "fiub" or not (np.isfinite(array) | allows_nan & np.isnan(array)).all():
         found = "NaN or infinity" if array.dtype.kind == "f" else array.dtype
         raise InputError(f"{name} must hold finite numbers, and holds {found}")
     return array

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from gambol.config.data import Size
+from gambol.envs.model_view import ModelView
 from gambol.episodes import Clips, Episodes
 from gambol.errors import InputError
 from gambol.storage import Tree
@@ -25,7 +26,7 @@ class Layout:
     """The shapes and the statistics of a model's data."""
 
     cameras: list[str]
-    size: Size
+    size: Size  # (0, 0) without a camera
     stride: int
     fps: float | None
     actions: ActionFeatures
@@ -39,12 +40,11 @@ class Layout:
         """Measure the episodes that these clips come from."""
         if (data.state_dim or 0) > MAX_STATE:
             raise InputError(f"the state has {data.state_dim:,} values; the limit is {MAX_STATE:,}")
-        assert data.size is not None
         action_rows = partial(episode_rows, clips, "actions")
         has_rewards = clips.take([0]).rewards is not None
         return cls(
             cameras=data.cameras,
-            size=data.size,
+            size=data.size or (0, 0),
             stride=stride,
             fps=data.fps,
             actions=ActionFeatures.measure(action_rows, data.whole_actions, data.action_space, stride=stride),
@@ -68,6 +68,20 @@ class Layout:
     @property
     def state_dim(self) -> int:
         return len(self.state.mean)
+
+    @property
+    def view(self) -> ModelView:
+        """What the model sees of an env, and how it acts in it."""
+        if self.actions.space is None:
+            raise InputError("an env needs actions, and this model's data had none")
+        return ModelView(
+            cameras=tuple(self.cameras),
+            size=self.size,
+            states=tuple(self.state_names),
+            state_size=self.state_dim,
+            stride=self.stride,
+            action_space=self.actions.space,
+        )
 
     def grid(self, patch: int) -> tuple[int, int, int]:
         """The numbers of cameras, and of rows and columns of cells."""

@@ -14,20 +14,35 @@ from torch import Tensor
 from gambol.config import values
 from gambol.config.data import Size
 from gambol.config.memory import memory_advice
+from gambol.config.options import OPTIONS
 from gambol.config.resolve import parse_group, parse_value
-from gambol.config.world import MachineOptions, PlanOptions, WorldDataOptions
-from gambol.config.world_resolve import SourceModel, stored_group
+from gambol.config.world import CONTROL, ControlOptions, MachineOptions, WorldDataOptions
+from gambol.config.world_resolve import SourceModel, parse_search, stored_group
+from gambol.envs import TensorEnv
+from gambol.envs.viewer import SeenByModel
 from gambol.errors import InputError
 from gambol.runs.checkpoint import Checkpoint, Header
 from gambol.runs.saved import find_checkpoint, save_alone
 from gambol.spaces.flat import unflatten_action
 from gambol.world import fsq
+from gambol.world.base import Context, Futures, WorldNetwork
+from gambol.world.control.network import ControlNetwork
 from gambol.world.env import WorldEnv
+from gambol.world.env_batch import WorldEnvs
 from gambol.world.files import rebuild_world, world_state
-from gambol.world.imagination import Futures, imagine
-from gambol.world.inputs import FRAME_AXES, FrameFormat, read_action_rows, read_actions, read_context, read_frames
-from gambol.world.network import Context, VideoNetwork
-from gambol.world.planning import plan_actions
+from gambol.world.inputs import (
+    FRAME_AXES,
+    FrameFormat,
+    read_action_rows,
+    read_actions,
+    read_context,
+    read_frames,
+    read_goal,
+)
+from gambol.world.mpc import Planner
+from gambol.world.network import VideoNetwork
+from gambol.world.objective import Objective, UserCost, to_pixel_places
+from gambol.world.planner import ModelPlanner
 from gambol.world.provenance import Provenance
 from gambol.world.sampling import SEED_LIMIT, Sampler
 from gambol.world.search import CRITERIA, search
@@ -46,19 +61,20 @@ class Prediction(NamedTuple):
     states: np.ndarray | None
     rewards: np.ndarray | None
     ends: np.ndarray | None  # the probability that the episode ends at this step
-    log_likelihood: np.ndarray
+    log_likelihood: np.ndarray  # 0 for a control model, which does not sample
 
 
 class WorldModel:
     """What `gambol.train_world`, `gambol.tune_world` and `gambol.load` return.
 
     Frames are uint8 (..., H, W, 3) or floats (..., 3, H, W) in [0, 1], as arrays or tensors, and for several cameras a
-    dict of those. They are resized to `size`, and come back at that size in the form given.
+    dict of those. They are resized to `size`, and come back at that size in the form given. A model of the state alone
+    takes None for frames, and returns None.
 
     `network`, `provenance` and `header` are for gambol's own modules, and their contents may change.
     """
 
-    def __init__(self, network: VideoNetwork, origin: Provenance, header: Header, steps: int) -> None:
+    def __init__(self, network: WorldNetwork, origin: Provenance, header: Header, steps: int) -> None:
         self.network = network
         self.provenance = origin
         self.header = header
@@ -66,8 +82,13 @@ class WorldModel:
         self.results: dict[str, Any] = {}
 
     @property
+    def kind(self) -> str:
+        """Either video or control."""
+        return self.network.options.kind
+
+    @property
     def size(self) -> Size:
-        """The frames' (height, width)."""
+        """The frames' (height, width), or (0, 0) without a camera."""
         return self.network.layout.size
 
     @property
@@ -111,7 +132,9 @@ class WorldModel:
             top_k: Sample each digit (a quantised channel of an FSQ token) from this many of its likeliest levels.
         """
         sampler = _make_sampler(temperature, top_k, seed)
-        predictor = partial(imagine, self.network, sampler=sampler, with_outcomes=True)
+        if sampler.temperature or top_k is not None:
+            self._video_network("sampling")
+        predictor = partial(self.network.imagine, sampler=sampler, with_outcomes=True)
         return self._predict_with(predictor, context, actions, steps=steps, state=state, copies=1)
 
     def search(
@@ -135,7 +158,7 @@ class WorldModel:
         candidates = parse_value(values.whole(1, _MAX_CANDIDATES), candidates, "candidates")
         predictor = partial(
             search,
-            self.network,
+            self._video_network("search"),
             sampler=_make_sampler(temperature, top_k, seed),
             candidates=candidates,
             by=parse_value(values.choice(*CRITERIA), by, "by"),
@@ -147,40 +170,77 @@ class WorldModel:
     def plan(
         self,
         context: Any,
-        goal: Any,
+        goal: Any = None,
         *,
         steps: int | None = None,
         state: Any = None,
+        goal_state: Any = None,
+        cost: UserCost | None = None,
         last_action: Any = None,
         guess: Any = None,
         **options: Any,
     ) -> Any:
-        """Plan `steps` actions that lead from the context towards the `goal` frame; twice the horizon if unset.
+        """Plan actions from one context, or from each of a batch. With no goal or cost, they seek the learnt reward.
 
         Args:
+            goal: A frame to reach, or one for each context.
+            steps: How many actions to plan. If unset, as many as `gambol world plan` looks ahead.
+            state: For a model with a state, that of each context frame.
+            goal_state: A state to reach, with or without a frame. NaN marks a value that does not matter.
+            cost: A function from `Candidates` to a cost for each. It is added to the distance from any goal.
             last_action: The one that led to the context's last frame. Without it the model infers one.
             guess: Actions to start the search from, such as the rest of the last plan.
             options: `population`, `iterations`, `elites`, `noise` and `seed`, as for `gambol world plan`.
         """
         network = self.network
-        space = self.action_space
-        if space is None:
-            raise InputError("planning needs actions, and this model's data had none")
         start, frame_format = read_context(network, context, state)
-        goal_frame, _ = read_frames(network, goal, "goal")
-        if frame_format.is_batch or goal_frame.ndim != FRAME_AXES:
-            raise InputError("plan takes one context and one goal frame, not a batch")
-        rows = plan_actions(
-            network,
+        count = len(start.frames)
+        planner = self._model_planner(goal, goal_state, cost, options, count=count)
+        leading = (count,) if frame_format.is_batch else ()
+
+        def rows_of(actions: Any, name: str) -> np.ndarray:
+            return read_action_rows(network, actions, name, leading=leading).reshape(
+                count, -1, network.layout.actions.width
+            )
+
+        last_actions = None
+        if last_action is not None:
+            last_actions = rows_of([[action] for action in last_action] if leading else [last_action], "last_action")[
+                :, 0
+            ]
+        plans = planner.plan_batch(
             start,
-            goal_frame,
-            parse_group(PlanOptions, options),
-            steps=parse_value(values.whole(1, _MAX_PLAN_STEPS), 2 * self.horizon if steps is None else steps, "steps"),
-            last_action=None if last_action is None else read_action_rows(network, [last_action], "last_action")[0],
-            warm_start=None if guess is None or len(guess) == 0 else read_action_rows(network, guess, "guess"),
+            steps=parse_value(
+                values.whole(1, _MAX_PLAN_STEPS), planner.default_horizon if steps is None else steps, "steps"
+            ),
+            last_actions=last_actions,
+            warm_starts=None
+            if guess is None or len(guess) == 0 or (leading and len(guess[0]) == 0)
+            else rows_of(guess, "guess"),
         )
-        actions = [unflatten_action(space, row) for row in rows]
-        return actions if space.shape is None else np.array(actions)
+        space = self.action_space
+        assert space is not None
+        actions = [[unflatten_action(space, row) for row in rows] for rows in plans]
+        chosen = actions if leading else actions[0]
+        return chosen if space.shape is None else np.array(chosen)
+
+    def planner(
+        self,
+        goal: Any = None,
+        *,
+        goal_state: Any = None,
+        cost: UserCost | None = None,
+        horizon: int | None = None,
+        replan_every: int | None = None,
+        **options: Any,
+    ) -> Planner:
+        """An actor that plans as it goes, for `gambol.evaluate` and `gambol.record`.
+
+        It takes the arguments of `plan`. It looks `horizon` steps ahead, and plans again every `replan_every` steps.
+        """
+        acting = parse_group(ControlOptions, {"horizon": horizon, "replan_every": replan_every})
+        planner = self._model_planner(goal, goal_state, cost, options, count=1)
+        return Planner(planner, horizon=acting.horizon, replan_every=acting.replan_every)
 
     def as_env(
         self,
@@ -197,20 +257,47 @@ class WorldModel:
         (observation), of (observation, action) or of (previous observation, action, observation).
         `max_steps` is the time limit; if unset, the length of the longest recorded episode.
         """
-        starts = self.provenance.starts
-        task = ImaginedTask(self.network, starts, reward=reward, terminated=terminated, max_steps=max_steps)
+        task = self._task(reward, terminated, max_steps=max_steps, temperature=temperature)
         return WorldEnv(task, temperature=_checked_temperature(temperature), render_mode=render_mode)
+
+    def as_envs(
+        self,
+        num_envs: int,
+        reward: Callable[..., Tensor] | None = None,
+        terminated: Callable[..., Tensor] | None = None,
+        *,
+        max_steps: int | None = None,
+        temperature: float = 0.0,
+    ) -> TensorEnv:
+        """As `as_env`, for many envs that are imagined together. The two functions take and return batches of tensors."""
+        task = self._task(reward, terminated, max_steps=max_steps, temperature=temperature)
+        count = parse_value(OPTIONS["envs"].parse, num_envs, "num_envs")
+        return WorldEnvs(task, count, temperature=_checked_temperature(temperature))
+
+    def view(self, env: Env) -> Env:
+        """A real env with the spaces of `as_env`, for a policy that another library has trained inside the model."""
+        return SeenByModel(env, getattr(env.spec, "id", type(env.unwrapped).__name__), self.network.layout.view)
 
     @torch.no_grad()
     def encode(self, frames: Any) -> torch.Tensor:
         """The frames' codes from 0 to 4,374, as (..., cameras, rows, columns, tokens)."""
-        tensor, _ = read_frames(self.network, frames, "frames")
-        return fsq.to_codes(self.network.tokenizer.encode(tensor))
+        network = self._video_network("encode")
+        tensor, _ = read_frames(network, frames, "frames")
+        return fsq.to_codes(network.tokenizer.encode(tensor))
+
+    @torch.no_grad()
+    def points(self, frames: Any) -> np.ndarray:
+        """A control model's points, as (..., cameras, points, 2) rows and columns in frames of the model's size."""
+        network = self.network
+        if not isinstance(network, ControlNetwork):
+            raise InputError("points needs a control model, and this is a video model. See `encode`.")
+        tensor, _ = read_frames(network, frames, "frames")
+        return to_pixel_places(network.find_points(tensor), network.layout)
 
     @torch.no_grad()
     def decode(self, codes: Any, context: Any) -> Any:
         """The frames of `codes`, painted over the one frame `context`."""
-        network = self.network
+        network = self._video_network("decode")
         frame, frame_format = read_frames(network, context, "context")
         codes = torch.as_tensor(codes, device=network.device)
         shape = (*network.grid, network.options.tokens)
@@ -222,12 +309,30 @@ class WorldModel:
     def save(self, path: PathLike) -> None:
         """Write the model into the folder `path`, or as that file if it ends in .safetensors."""
         facts = {
-            "frames": "×".join(map(str, self.size)),
-            "cameras": ", ".join(self.cameras),
+            "kind": self.kind,
+            "frames": "×".join(map(str, self.size)) if self.cameras else "none",
+            "cameras": ", ".join(self.cameras) or "none",
             "actions": self.action_space,
         }
         components = {"world": world_state(self.network, self.provenance)}
         save_alone(path, Checkpoint(self.header, self.steps, components), facts)
+
+    def _model_planner(
+        self, goal: Any, goal_state: Any, cost: UserCost | None, options: dict[str, Any], *, count: int
+    ) -> ModelPlanner:
+        objective = Objective(goal=read_goal(self.network, goal, goal_state, count=count), cost=cost)
+        return ModelPlanner(self.network, objective, parse_search(options, self.kind))
+
+    def _task(self, reward: Any, terminated: Any, *, max_steps: int | None, temperature: float) -> ImaginedTask:
+        if temperature:
+            self._video_network("sampling")
+        starts = self.provenance.starts
+        return ImaginedTask(self.network, starts, reward=reward, terminated=terminated, max_steps=max_steps)
+
+    def _video_network(self, purpose: str) -> VideoNetwork:
+        if not isinstance(self.network, VideoNetwork):
+            raise InputError(f"{purpose} needs a video model's tokens. A control model has points, and one future.")
+        return self.network
 
     def _predict_with(
         self,
@@ -288,10 +393,21 @@ def describe_source(model: WorldModel) -> SourceModel:
     )
 
 
-def make_env(model: PathLike, device: str = "cpu", **options: Any) -> Env:
-    """A saved model or a run's as an env, with the options of `as_env`."""
+def make_env(model: PathLike, device: str = "cpu", *, num_envs: int = 1, **options: Any) -> Any:
+    """A saved model or a run's as an env, with the options of `as_env`.
+
+    If `num_envs` is above 1, a control model gives that many as one batch, as `as_envs` does.
+    """
     world = load_model(model)
     world.network.place(parse_group(MachineOptions, {"device": device}))
+    return imagined_env(world, num_envs=num_envs, **options)
+
+
+def imagined_env(world: WorldModel, *, num_envs: int = 1, **options: Any) -> Any:
+    """What a training run makes of a model. A video model gives single envs, since stored runs in it hold those."""
+    if world.kind == CONTROL and num_envs > 1:
+        options.pop("render_mode", None)  # a batch draws whenever it is asked to
+        return world.as_envs(num_envs, **options)
     return world.as_env(**options)
 
 

@@ -1,77 +1,52 @@
 """Model-predictive control: a planner as an actor."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
-from gambol.config.world import CONTEXT, ControlOptions, PlanOptions
-from gambol.nets.tensors import frames_to_tensor, to_tensor
+from gambol.config.world import CONTEXT
+from gambol.envs.viewer import Viewer
 from gambol.runs.seeds import derive_seeds
-from gambol.spaces.flat import flatten_action, unflatten_action
 from gambol.spaces.observations import Observations, join_observations
-from gambol.world.model_view import FRAMES, STATES
-from gambol.world.network import Context, VideoNetwork
-from gambol.world.planning import image_cost, plan_actions
+from gambol.world.planner import ModelPlanner
 
 
-class Planner(Protocol):
-    """Plans rows of actions from a `ModelView`'s last observations, which are joined along axis 0, oldest first."""
+class Search(Protocol):
+    """Plans rows of actions from what a `Viewer` last saw, which is joined along axis 0, oldest first."""
 
     def plan(
         self, recent: Observations, *, steps: int, last_action: np.ndarray | None, warm_start: np.ndarray, seed: int
     ) -> np.ndarray: ...
 
 
-class GoalImagePlanner:
-    """Plans with a video model towards a uint8 (cameras, H, W, 3) goal."""
-
-    def __init__(self, network: VideoNetwork, goal: np.ndarray, options: PlanOptions) -> None:
-        assert network.layout.actions.space is not None
-        self._network = network
-        self._space = network.layout.actions.space
-        self._goal = frames_to_tensor(goal, network.device)
-        self._options = options
-
-    def plan(
-        self, recent: Observations, *, steps: int, last_action: np.ndarray | None, warm_start: np.ndarray, seed: int
-    ) -> np.ndarray:
-        """Return a row of actions for each of the next `steps`, as the action space can take them."""
-        network = self._network
-        context = Context(
-            frames=frames_to_tensor(recent[FRAMES][None], network.device),
-            states=to_tensor(network.layout.state.standardize(recent[STATES][None]), network.device),
-        )
-        options = replace(self._options, seed=seed)
-        rows = plan_actions(
-            network, context, self._goal, options, steps=steps, last_action=last_action, warm_start=warm_start
-        )
-        return np.stack([flatten_action(self._space, unflatten_action(self._space, row)) for row in rows])
-
-    def distance(self, observations: Observations) -> float:
-        """How far an observation is from the goal, by the cost that planning lowers."""
-        return image_cost(frames_to_tensor(observations[FRAMES], self._network.device), self._goal).item()
-
-
 @dataclass(frozen=True, kw_only=True)
 class PlannerState:
     """What a `PlannerActor` remembers of an episode."""
 
-    step: int = 0
+    step: int = 0  # of the model
     recent: tuple[Observations, ...] = ()
     last_action: np.ndarray | None = None
     remaining: np.ndarray = field(default_factory=lambda: np.empty(0))  # the rest of the last plan
+    pending: tuple[np.ndarray, ...] = ()  # the env's actions that are left of the model's last one
 
 
 class PlannerActor:
-    """An actor for one `ModelView`. It follows its plan, and plans again every few steps from what is left of it.
+    """An actor for one real env. It follows its plan, and plans again every few steps from what is left of it.
 
-    It looks `horizon` steps ahead, and no further than the episode's last step.
+    It looks `horizon` steps of the model ahead, and no further than an episode's last, if it knows their number.
     """
 
-    def __init__(self, planner: Planner, options: ControlOptions, *, horizon: int, seed: int) -> None:
-        self._planner = planner
-        self._options = options
+    def __init__(
+        self, search: Search, viewer: Viewer, *, horizon: int, replan_every: int, steps: int | None, seed: int
+    ) -> None:
+        self.viewer = viewer
+        self._search = search
+        self._replan_every = replan_every
+        self._steps = steps
         self._horizon = horizon
         self._seed = seed
 
@@ -79,17 +54,52 @@ class PlannerActor:
         return PlannerState()
 
     def act(self, observations: Observations, state: PlannerState) -> tuple[np.ndarray, PlannerState]:
-        """Take the plan's next action, after planning again if that is due or the plan has run out."""
-        earlier = state.recent or (observations,) * CONTEXT  # an episode starts as a scene at rest
-        recent = (*earlier[1:], observations)
+        """Take the env's next action. With a stride, the model sees only the frames at which its own actions begin."""
+        if not state.pending:
+            state = self._next_step(self.viewer.see(observations), state)
+        return state.pending[0], replace(state, pending=state.pending[1:])
+
+    def _next_step(self, seen: Observations, state: PlannerState) -> PlannerState:
+        """Begin the plan's next action, after planning again if that is due or the plan has run out."""
+        earlier = state.recent or (seen,) * CONTEXT  # an episode starts as a scene at rest
+        recent = (*earlier[1:], seen)
         plan = state.remaining
-        if state.step % self._options.replan_every == 0 or len(plan) == 0:
+        if state.step % self._replan_every == 0 or len(plan) == 0:
             (seed,) = derive_seeds(self._seed, "planning", count=1, step=state.step)
-            plan = self._planner.plan(
+            plan = self._search.plan(
                 join_observations(recent),
-                steps=min(self._horizon, self._options.steps - state.step),
+                steps=self._horizon if self._steps is None else max(1, min(self._horizon, self._steps - state.step)),
                 last_action=state.last_action,
                 warm_start=state.remaining,
                 seed=seed,
             )
-        return plan[:1], PlannerState(step=state.step + 1, recent=recent, last_action=plan[0], remaining=plan[1:])
+        return PlannerState(
+            step=state.step + 1,
+            recent=recent,
+            last_action=plan[0],
+            remaining=plan[1:],
+            pending=tuple(self.viewer.action_rows(plan[0])),
+        )
+
+
+class Planner:
+    """What `WorldModel.planner` returns, for `gambol.evaluate` and `gambol.record`. Its members may change."""
+
+    def __init__(self, search: ModelPlanner, *, horizon: int | None, replan_every: int | None) -> None:
+        self.search = search
+        self.view = search.network.layout.view
+        self._horizon = horizon or search.default_horizon
+        self._replan_every = replan_every or search.default_interval
+
+    def actor(
+        self, env: gymnasium.Env | VectorEnv, name: str, *, seed: int, time_limit: int | None = None
+    ) -> PlannerActor:
+        """An actor for this env. `time_limit` is the number of its steps after which nothing counts."""
+        return PlannerActor(
+            self.search,
+            Viewer(env, name, self.view),
+            horizon=self._horizon,
+            replan_every=self._replan_every,
+            steps=None if time_limit is None else math.ceil(time_limit / self.view.stride),
+            seed=seed,
+        )

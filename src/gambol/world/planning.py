@@ -1,4 +1,4 @@
-"""Planning actions towards a goal image, by the cross-entropy method with coloured noise (Pinneri et al. 2020)."""
+"""Planning with a video model, by the cross-entropy method with coloured noise (Pinneri et al. 2020)."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +12,10 @@ from gambol.config.world import PlanOptions
 from gambol.explore import make_noise
 from gambol.nets.tensors import to_tensor
 from gambol.world.actions import ActionFeatures
+from gambol.world.base import Context, GoalScene, stack_steps
 from gambol.world.imagination import Imagination, Present
-from gambol.world.network import Context, VideoNetwork
+from gambol.world.network import VideoNetwork
+from gambol.world.objective import Candidates, Objective, reward_costs, state_distances
 from gambol.world.sampling import GREEDY
 
 _MOMENTUM = 0.1  # how much of the search's mean and std an iteration keeps
@@ -38,18 +40,29 @@ def image_cost(frames: Tensor, goal: Tensor) -> Tensor:
     return total / goal.numel() ** 0.5
 
 
+def goal_distances(frames: Tensor, states: Tensor, goal: GoalScene) -> Tensor:
+    """The (N,) distances of frames and their states from one goal."""
+    distances = states.new_zeros(len(states))
+    if goal.frames is not None:
+        distances += image_cost(frames, goal.frames[0])
+    if goal.states is not None:
+        distances += state_distances(states, goal.states)
+    return distances
+
+
 @torch.no_grad()
 def plan_actions(
     network: VideoNetwork,
     context: Context,
-    goal: Tensor,
+    objective: Objective,
     options: PlanOptions,
     *,
     steps: int,
     last_action: np.ndarray | None = None,
     warm_start: np.ndarray | None = None,
+    number: int = 0,
 ) -> np.ndarray:
-    """Plan (steps, width) rows of actions for one context.
+    """Plan (steps, width) rows of actions for one context, which has this `number` in a user's batch.
 
     `last_action` led to the context, and `warm_start` is what is left of an earlier plan. Without a warm start, the
     search starts from how the training data's actions go on after the last one, since a model is true only there.
@@ -63,7 +76,7 @@ def plan_actions(
     else:
         mean = correlation * _infer_last_action(network, context)
     std = np.sqrt(1 - correlation**2) + _MIN_STD
-    return cross_entropy_method(partial(_goal_costs, network, context, goal), actions, mean, std, options)
+    return cross_entropy_method(partial(_costs, network, context, objective, number), actions, mean, std, options)
 
 
 def cross_entropy_method(
@@ -111,13 +124,36 @@ def _infer_last_action(network: VideoNetwork, context: Context) -> np.ndarray:
     return network.readout(digits[:, 0], digits[:, 1], unknown_action, states).action[0].cpu().numpy()
 
 
-def _goal_costs(network: VideoNetwork, context: Context, goal: Tensor, candidates: np.ndarray) -> np.ndarray:
-    costs = []
-    for sequences in to_tensor(candidates, network.device).split(network.frames_at_once):
-        imagination = Imagination(network, Present.of(network, context))
-        imagination.select(torch.zeros(len(sequences), dtype=torch.long, device=sequences.device))
-        step_costs = torch.stack(
-            [image_cost(imagination.step(action, GREEDY).frames, goal) for action in sequences.unbind(dim=1)]
-        )
-        costs.append(step_costs[-1] + _RUNNING_COST_WEIGHT * step_costs.mean(dim=0))
-    return torch.cat(costs).cpu().numpy()
+def _costs(
+    network: VideoNetwork, context: Context, objective: Objective, number: int, candidates: np.ndarray
+) -> np.ndarray:
+    parts = to_tensor(candidates, network.device).split(network.frames_at_once)
+    return torch.cat([_costs_of_part(network, context, objective, number, part) for part in parts]).cpu().numpy()
+
+
+def _costs_of_part(
+    network: VideoNetwork, context: Context, objective: Objective, number: int, actions: Tensor
+) -> Tensor:
+    rows = torch.zeros(len(actions), dtype=torch.long, device=actions.device)
+    needs_outcomes = objective.seeks_reward or objective.cost is not None
+    imagination = Imagination(network, Present.of(network, context), with_outcomes=needs_outcomes)
+    imagination.select(rows)
+    steps = [imagination.step(action, GREEDY) for action in actions.unbind(dim=1)]
+    costs = actions.new_zeros(len(actions))
+    if objective.goal is not None:
+        distances = torch.stack([goal_distances(step.frames, step.states, objective.goal) for step in steps])
+        costs += distances[-1] + _RUNNING_COST_WEIGHT * distances.mean(dim=0)
+    if not needs_outcomes:
+        return costs
+    futures = stack_steps(steps)
+    if objective.seeks_reward:
+        return reward_costs(network.layout, futures.rewards, futures.ends)
+    candidates = Candidates(
+        network.layout,
+        contexts=rows + number,
+        actions=actions,
+        states=futures.states,
+        rewards=futures.rewards,
+        decode=lambda: futures.frames,
+    )
+    return costs + objective.user_costs(candidates, network.device)

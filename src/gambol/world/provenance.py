@@ -8,6 +8,7 @@ import numpy as np
 from gambol.config.world import CONTEXT, PRESETS
 from gambol.episodes import Clips
 from gambol.storage import Tree
+from gambol.world.base import pixels_of
 from gambol.world.splits import LearntEpisodes, spread_evenly
 
 _START_BYTES = 2**22  # for all of a model's recorded contexts
@@ -55,9 +56,9 @@ def start_contexts(clips: Clips) -> Tree:
     candidates = clips
     if len(episodes) >= _MIN_EPISODES_FOR_TRUE_STARTS:
         candidates = clips.within(np.column_stack([episodes, starts, starts + clips.length]))
-    context_bytes = CONTEXT * sum(video[0, 0].nbytes for video in candidates.take([0]).frames.values())
+    context_bytes = max(1, pixels_of(candidates.take([0]), slice(CONTEXT)).nbytes)
     count = min(_MAX_STARTS, max(_MIN_STARTS, _START_BYTES // context_bytes))
     batch = candidates.take(spread_evenly(candidates, count))
-    frames = np.stack([video[:, :CONTEXT] for video in batch.frames.values()], axis=2)
+    frames = pixels_of(batch, slice(CONTEXT))
     states = np.empty((len(frames), CONTEXT, 0), np.float32) if batch.states is None else batch.states[:, :CONTEXT]
     return {"frames": frames, "states": states, "longest": int((stops - starts).max()) - CONTEXT}

@@ -58,7 +58,7 @@ class ClipReward:
 
         It is minus the pixel losses near the cell, in its own frame and, discounted, in the later ones.
         """
-        losses = self._pixel_losses(futures, frames)
+        losses = self.pixel_losses(futures, frames)
         if motion_multiplier > 0:
             losses -= self.motion_bonus(pixel_changes(futures, frames), motion_multiplier)
         cells = functional.avg_pool2d(losses.flatten(0, 2), self._patch, ceil_mode=True)
@@ -68,7 +68,7 @@ class ClipReward:
             cells[:, :, step] += _DISCOUNT * cells[:, :, step + 1]
         return -cells
 
-    def _pixel_losses(self, futures: Tensor, frames: Tensor) -> Tensor:
+    def pixel_losses(self, futures: Tensor, frames: Tensor) -> Tensor:
         """Each pixel's share of the global, region and delta losses, without their perceptual terms."""
         global_scale, region_scale, delta_scale = self.motion.scales
         errors = futures - frames[:, None, CONTEXT:]

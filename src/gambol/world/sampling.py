@@ -22,6 +22,7 @@ class Sampler:
 
     temperature: float = 0.0
     top_k: int | None = None
+    takes_mean: bool = False  # whether a greedy digit is the mean of its levels, which is seldom a whole number
     generator: torch.Generator | None = None
     process_group: ProcessGroup = SINGLE_PROCESS
 
@@ -43,6 +44,9 @@ class Sampler:
         )
 
     def __call__(self, logits: Tensor) -> Tensor:
+        if self.temperature == 0 and self.takes_mean:
+            levels = torch.arange(-ZERO_LEVEL, ZERO_LEVEL + 1, device=logits.device)[:, None]
+            return (logits.softmax(dim=-2) * levels).sum(dim=-2)
         if self.temperature == 0:
             return (logits.max(dim=-2).indices - ZERO_LEVEL).float()
         if self.top_k is not None:
@@ -57,9 +61,10 @@ class Sampler:
 
 
 GREEDY = Sampler()
+MEAN = Sampler(takes_mean=True)
 
 
 def log_likelihood(log_probabilities: Tensor, digits: Tensor) -> Tensor:
-    """The log-likelihood of each token, which is the sum over its digits: (..., tokens)."""
-    chosen = log_probabilities.gather(-2, (digits.long() + ZERO_LEVEL).unsqueeze(-2)).squeeze(-2)
+    """The log-likelihood of each token, which is the sum over its rounded digits: (..., tokens)."""
+    chosen = log_probabilities.gather(-2, (digits.round().long() + ZERO_LEVEL).unsqueeze(-2)).squeeze(-2)
     return chosen.unflatten(-1, (-1, len(LEVELS))).sum(dim=-1)

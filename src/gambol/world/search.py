@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from gambol.world.imagination import Futures, Imagination, Present, imagine, stack_steps
-from gambol.world.network import Context, VideoNetwork
+from gambol.world.base import Context, Futures, stack_steps
+from gambol.world.imagination import Imagination, Present, imagine
+from gambol.world.network import VideoNetwork
 from gambol.world.sampling import Sampler
 
 CRITERIA = ("agreement", "likelihood")

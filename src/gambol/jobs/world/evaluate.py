@@ -5,6 +5,7 @@ from typing import Any
 
 from gambol.config.world import CONTEXT
 from gambol.config.world_resolve import EvalConfig
+from gambol.errors import InputError
 from gambol.frames import VideoWriter
 from gambol.objects.cache import as_cache
 from gambol.objects.gliding import Distractors
@@ -20,6 +21,10 @@ def evaluate(model: WorldModel, config: EvalConfig, *, quiet: bool) -> dict[str,
     """Return what `gambol world eval --json` prints, and write the video and the page if they are asked for."""
     options = config.evaluation
     video = None if options.video is None else VideoWriter(Path(options.video))
+    if not model.cameras and (options.video or config.distractors.distractors):
+        raise InputError(
+            f"{'--video' if options.video else '--distractors'} needs frames, and this model has no camera"
+        )
     distractors = None
     if config.distractors.distractors is not None:
         distractors = Distractors(as_cache(config.distractors.distractors), config.distractors.distractor_count)

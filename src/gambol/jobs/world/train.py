@@ -1,21 +1,25 @@
-"""`world train`: the tokenizer, and then the transformer."""
+"""`world train`: the encoder of frames, and then the dynamics."""
 
+from collections.abc import Callable
 from functools import partial
 
 from gambol.config.objects import ONLINE
 from gambol.config.world import PRESETS
 from gambol.config.world_resolve import TrainConfig
+from gambol.errors import InputError
 from gambol.nets.tensors import checked_device
 from gambol.objects import ObjectCache
 from gambol.runs.checkpoint import WORLD
 from gambol.storage import Tree
 from gambol.training.objects import open_distractors
 from gambol.training.world_run import WorldLaunch, WorldRun
+from gambol.world.control.network import ControlNetwork
 from gambol.world.data import open_for_model, open_for_new_model, split_for_learning
 from gambol.world.initialization import adapted_network, new_network
 from gambol.world.mining import mine_training_clips
 from gambol.world.model import WorldModel
-from gambol.world.stages import DynamicsStage, TokenizerStage
+from gambol.world.network import VideoNetwork
+from gambol.world.stages import DynamicsStage, LatentStage, PointStage, Stage, TokenizerStage
 from gambol.world.training import StageSpec
 
 
@@ -32,12 +36,14 @@ def train(
         data = open_for_new_model(config.data, PRESETS[config.preset], config.model, quiet=launch.quiet)
     else:
         data = open_for_model(config.data, source.network.layout, horizon=horizon, quiet=launch.quiet)
+    if objects is not None and not data.episodes.cameras:
+        raise InputError("objects are pasted on frames, and this model has no camera")
     earlier = None if source is None else source.provenance
     split, provenance = split_for_learning(data, earlier, held_out=config.training.held_out, preset=config.preset)
     if source is None:
         network = new_network(config.model, data, split.train, seed=config.job.seed)
     else:
-        network = adapted_network(source.network, data, split.train, horizon=horizon)
+        network = adapted_network(source.network, config.model, data, split.train)
     if objects is not None and config.objects.objects == ONLINE:
         mine_training_clips(objects, data.episodes, split.train, quiet=launch.quiet)
 
@@ -48,12 +54,19 @@ def train(
 def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) -> WorldModel:
     """Run the stages of a new or a resumed training. `objects` is the state of the cache to paste from."""
     distractors = None if objects is None else open_distractors(config.objects, config.job.seed, stored=objects)
-    arguments = (run.network, run.split, config.training)
-    tokenizer = StageSpec(
-        make=partial(TokenizerStage, *arguments, distractors=distractors, process_group=run.process_group),
-        ends_at=config.training.tokenizer_share,
-    )
-    dynamics = StageSpec(
-        make=partial(DynamicsStage, *arguments, distractors=distractors, process_group=run.process_group), ends_at=1.0
-    )
-    return run.learn([tokenizer, dynamics] if tokenizer.ends_at > 0 else [dynamics])
+    network = run.network
+    arguments = (run.split, config.training)
+    group = run.process_group
+    make_encoder: Callable[[], Stage]
+    make_dynamics: Callable[[], Stage]
+    if isinstance(network, ControlNetwork):
+        make_encoder = partial(PointStage, network, *arguments, distractors=distractors, process_group=group)
+        make_dynamics = partial(LatentStage, network, *arguments, process_group=group)
+    else:
+        assert isinstance(network, VideoNetwork)
+        make_encoder = partial(TokenizerStage, network, *arguments, distractors=distractors, process_group=group)
+        make_dynamics = partial(DynamicsStage, network, *arguments, distractors=distractors, process_group=group)
+    stages = [StageSpec(make=make_dynamics, ends_at=1.0)]
+    if network.layout.cameras and config.training.tokenizer_share > 0:
+        stages.insert(0, StageSpec(make=make_encoder, ends_at=config.training.tokenizer_share))
+    return run.learn(stages)

@@ -1,6 +1,7 @@
-"""`world tune`: GRPO on the motion reward."""
+"""`world tune`: GRPO on the motion reward, or its gradient."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 
 from gambol.config.world_resolve import TuneConfig
@@ -12,8 +13,9 @@ from gambol.world.evaluation import GREEDY_ROW, LOW_TEMPERATURE_ROW, UNIT_TEMPER
 from gambol.world.machine import using_threads
 from gambol.world.metrics import motion_threshold
 from gambol.world.model import WorldModel
+from gambol.world.network import VideoNetwork
 from gambol.world.rewards import ClipReward
-from gambol.world.stages import TuningStage
+from gambol.world.stages import GradientStage, TuningStage
 from gambol.world.training import StageSpec
 
 
@@ -23,13 +25,18 @@ def tune(config: TuneConfig, source: WorldModel, launch: WorldLaunch) -> WorldMo
     data = open_for_model(config.data, source.network.layout, horizon=source.horizon, quiet=launch.quiet)
     check_actions_are_known(data, source.network.layout)
     split, provenance = split_for_learning(data, earlier, held_out=earlier.held_out, preset=earlier.preset)
-    return run_tuning(WorldRun(TUNING, config, copy.deepcopy(source.network), provenance, split, launch), config)
+    network = copy.deepcopy(source.network)
+    if config.tuning.method == "gradient":  # That is the prediction which it tunes.
+        network.options = replace(network.options, greedy="mean")
+    return run_tuning(WorldRun(TUNING, config, network, provenance, split, launch), config)
 
 
 def run_tuning(run: WorldRun, config: TuneConfig) -> WorldModel:
     """Run a new or a resumed tuning. A new one writes nothing until it has measured the untuned model."""
+    assert isinstance(run.network, VideoNetwork)
     reward = ClipReward(run.network, config.metrics, config.tuning, min_motion=motion_threshold(run.split.train))
-    stage = TuningStage(run.network, run.split, config.tuning, reward, process_group=run.process_group)
+    kind = GradientStage if config.tuning.method == "gradient" else TuningStage
+    stage = kind(run.network, run.split, config.tuning, reward, process_group=run.process_group)
     if run.stored is None:
         with using_threads(config.machine):
             stage.calibrate()

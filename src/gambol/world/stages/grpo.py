@@ -17,8 +17,9 @@ from gambol.episodes import ClipBatch
 from gambol.nets.tensors import to_arrays, to_tensors
 from gambol.runs.job import Metrics
 from gambol.storage import Tree
+from gambol.world.base import Futures
 from gambol.world.dynamics import Dynamics
-from gambol.world.imagination import Futures, imagine
+from gambol.world.imagination import imagine
 from gambol.world.metrics import accumulate, pixel_changes
 from gambol.world.network import VideoNetwork
 from gambol.world.process_group import SINGLE_PROCESS, ProcessGroup
@@ -204,13 +205,16 @@ class TuningStage(Stage):
         return totals
 
     def validate(self, count: int) -> Metrics:
-        """Score one sampled future of each validation clip. The loss is minus the reward."""
+        """Score one future of each validation clip. The loss is minus the reward."""
         totals: Metrics = {}
-        sampler = Sampler.seeded(0)
+        sampler = self._validation_sampler()
         for batch, share in even_batches(self._split.validation, count=count, batch_size=self.network.clips_at_once):
             rewards, components = self._score(batch, self._imagine(batch, sampler))
             accumulate(totals, {"loss": -rewards, "reward": rewards} | _logged(components), weight=share)
         return totals
+
+    def _validation_sampler(self) -> Sampler:
+        return Sampler.seeded(0)
 
     @torch.no_grad()
     def _collect(self, batch: ClipBatch, sampler: Sampler) -> tuple[_Samples, Metrics]:
@@ -233,7 +237,7 @@ class TuningStage(Stage):
         states = context.states.repeat_interleave(self._group_size, dim=0)
         actions = network.actions_of(batch).repeat_interleave(self._group_size, dim=0)
         controls = network.controls(actions, torch.cat([states, futures.states[:, :-1]], dim=1))
-        return _Samples(torch.cat([digits, futures.digits], dim=1), controls, advantages), metrics
+        return _Samples(torch.cat([digits, futures.codes], dim=1), controls, advantages), metrics
 
     def _advantages(self, batch: ClipBatch, futures: Futures, rewards: Tensor, motion: Tensor) -> Tensor:
         """An advantage for each cell of each future, or one for a whole future.
