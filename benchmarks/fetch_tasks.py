@@ -1,6 +1,6 @@
 """PushT's kind of planning test in three dimensions: FetchPush, seen from across the table.
 
-Its actions are speeds, and the arm often hides the block. A noisy script pushes the block to random places. A task
+Its actions are speeds, and the arm sometimes hides the block. A noisy script pushes the block to random places. A task
 starts at a moment of an episode that no model has seen, from which the script moved the block by at least 10 cm in
 25 steps. It succeeds if at any step the block is within FetchPush's own 5 cm of where the script left it.
 """

@@ -91,7 +91,7 @@ def test_a_policy_from_inside_sees_a_real_env_with_the_models_stride_and_can_be_
     [
         (lambda world: gambol.tune_world(world), "video model"),
         (lambda world: world.as_env(temperature=1), "sampling needs a video model"),
-        (lambda world: world.planner(goal_state=[1, 2, 3]), "goal_state"),
+        (lambda world: world.planner(goal_state=[1, 2, 3]), "a goal state has 2 values"),
         (lambda world: gambol.evaluate(world), "name the env"),
         (lambda world: gambol.evaluate(world, "Pendulum-v1"), "actions have 2 values, and Pendulum-v1 has 1"),
         (lambda world: gambol.evaluate(world, puck.Puck, stochastic=True), "only to a trained policy"),
@@ -105,9 +105,9 @@ def test_what_cannot_work_is_refused_with_its_cause(world, call, message):
 
 
 def test_an_option_of_the_other_kind_is_refused(data):
-    with pytest.raises(InputError, match=r"tokens.*video"):
+    with pytest.raises(InputError, match="tokens has no effect on a control model"):
         puck.train_control(data, tokens=2)
-    with pytest.raises(InputError, match=r"points.*control"):
+    with pytest.raises(InputError, match="points has no effect on a video model"):
         puck.train(data, points=4)
 
 

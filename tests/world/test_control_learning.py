@@ -60,7 +60,7 @@ def test_its_points_follow_the_puck_and_its_frames_follow_the_actions(seeing):
     np.testing.assert_allclose(list(map(puck.find, frames)), (7, 8) + puck.REACH * actions.cumsum(axis=0), atol=1)
     results = json.loads((seeing / "summary.json").read_text())["results"]
     assert results["model"]["roi_mae"] < 0.3 * results["repeat_last"]["roi_mae"]
-    assert "Better than repeating" in (seeing / "report.html").read_text()
+    assert "The model beats repeating" in (seeing / "report.html").read_text()
 
 
 def test_a_batch_of_plans_reaches_a_goal_picture_each(seeing):

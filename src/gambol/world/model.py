@@ -269,7 +269,7 @@ class WorldModel:
         max_steps: int | None = None,
         temperature: float = 0.0,
     ) -> TensorEnv:
-        """As `as_env`, for many envs that are imagined together. The two functions take and return batches of tensors."""
+        """As `as_env`, for many envs that are imagined together. The two functions work on batches of tensors."""
         task = self._task(reward, terminated, max_steps=max_steps, temperature=temperature)
         count = parse_value(OPTIONS["envs"].parse, num_envs, "num_envs")
         return WorldEnvs(task, count, temperature=_checked_temperature(temperature))
