@@ -23,14 +23,12 @@ demo: .venv/.core  ## Train on MountainCarContinuous-v0 with pink noise, and ope
 	$(BIN)/gambol train MountainCarContinuous-v0 --noise pink --out $(DEMO)
 	@$(call show,$(DEMO)/report.html)
 
-demo-world: .venv/.pusht  ## Record PushT, then train, tune and evaluate a world model, and plan with it
-	$(BIN)/python examples/pusht.py $(DEMO)/data --steps $(FRAMES) --goal $(DEMO)/goal.png
-	$(BIN)/gambol world train $(DEMO)/data --minutes $(MINUTES) --out $(DEMO)/world
-	$(BIN)/gambol world tune $(DEMO)/world --minutes 1 --out $(DEMO)/tuned
-	$(BIN)/gambol world eval $(DEMO)/tuned --video $(DEMO)/predictions.mp4
-	$(BIN)/gambol world plan $(DEMO)/tuned examples/pusht.py:make --goal $(DEMO)/goal.png --seed 1002 --steps 12 \
-		--video $(DEMO)/plan.mp4
-	@$(call show,$(DEMO)/tuned/report.html)
+demo-world: .venv/.pusht  ## Learn PushT from its frames, and push the block to 20 goals
+	$(BIN)/python examples/push_to_goal.py record $(DEMO)/data --steps $(FRAMES)
+	$(BIN)/gambol world train $(DEMO)/data --kind control --state observation --minutes $(MINUTES) --out $(DEMO)/world
+	$(BIN)/python examples/push_to_goal.py plan $(DEMO)/world --video $(DEMO)/plans.gif
+	@$(call show,$(DEMO)/world/report.html)
+	@$(call show,$(DEMO)/plans.gif)
 
 test: .venv/.all  ## Run the tests
 	$(BIN)/python $(PYTEST) $(TESTS)

@@ -1,10 +1,10 @@
 """Planning with the control model. Each part adds to results/planning.json.
 
 pusht, pusht-pixels, pusht-true   PushT's test: from pixels and the pusher's position, from pixels alone, from the state
-fetch, fetch-true, fetch-random   FetchPush from its camera, from the true state, and with random actions
+fetch, fetch-true                 FetchPush from its camera, and from the true state
+random                            each scene's tasks with random actions
 pendulum                          a model of 5k steps of Pendulum's state: the planner, and a policy trained inside
-speed                             imagined steps per second, beside the video model's
-busy                              the motion loss against the global one, on a small object before a busy background
+speed                             imagined steps per second without decoding, beside the video model's
 
 Data and models are kept in the work folder, and are not made again. Everything runs on one thread, and a budget counts
 that thread's CPU time, so a busy machine changes little.
@@ -20,12 +20,16 @@ from typing import NamedTuple
 import harness
 import numpy as np
 import torch
+from harness import EVALUATION_SEED, QUIET
 
 import gambol
+from gambol.episodes import open_episodes
 from gambol.world import training
+from gambol.world.sampling import GREEDY
 
 ONE_THREAD = {"threads": 1, "quiet": True}
 TASKS = 100
+SPEED_ROWS = 256
 
 keep = partial(harness.keep, "planning")
 
@@ -61,7 +65,6 @@ def data(scene, work):
 
 def trained(out, episodes, **options):
     if not out.exists():
-        training.time = SimpleNamespace(monotonic=time.process_time)
         gambol.train_world(episodes, out=out, **{"kind": "control"} | ONE_THREAD | options)
     return gambol.load(out)
 
@@ -146,15 +149,89 @@ def goals(name, work, seed):
     keep(f"{name}, seed {seed}", figures)
 
 
-PARTS = {name: partial(goals, name) for name in SETUPS}
+def random_blocks(recorded, random, observations, goal):
+    """As many blocks as a planner gets, each drawn from those of the training data."""
+    yield from random.choice(recorded, 10)
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", metavar="PART", choices=PARTS)
+
+def at_random(work, seed):
+    figures = {}
+    for name in ("pusht", "fetch", "clutter"):
+        module = scene_module(name)
+        scene = module.Scene()
+        recorded = np.concatenate([np.load(file)["action"] for file in sorted(data(name, work).glob("*.npz"))[:200]])
+        blocks_for = partial(random_blocks, recorded, np.random.default_rng(seed))
+        figures[name] = np.mean([solves(module, scene, task, blocks_for) for task in module.tasks(TASKS)]).item()
+    keep(f"random, seed {seed}", figures)
+
+
+def pendulum(work, seed):
+    """The 5,000 steps are of coloured noise. Neither the planner nor the policy gets any other from the real env."""
+    env = "Pendulum-v1"
+    episodes = work / f"pendulum-data-{seed}"
+    if not episodes.exists():
+        gambol.record(None, env, steps=5000, frames=False, seed=seed, out=episodes, quiet=True)
+    world = trained(work / f"pendulum-{seed}", episodes, camera="none", state="observation", minutes=1, seed=seed)
+    agent = gambol.train(world, steps=500_000, envs=64, seed=seed, **QUIET | {"vector": "auto"})
+    players = {"planner": world, "policy": agent}
+    returns = {
+        name: round(gambol.evaluate(player, env, episodes=20, seed=EVALUATION_SEED)["return_mean"], 1)
+        for name, player in players.items()
+    }
+    keep(f"pendulum, seed {seed}", returns)
+
+
+@torch.no_grad()
+def latent_steps(network, batch):
+    moment = network.start(network.context_of(batch))
+    actions = network.actions_of(batch)
+    start = time.process_time()
+    for action in actions.unbind(dim=1):
+        moment = network.step(moment, action).moment
+    return time.process_time() - start
+
+
+@torch.no_grad()
+def token_steps(network, batch):
+    digits = network.tokenizer.encode(network.context_of(batch).frames)
+    controls = network.controls(network.actions_of(batch), network.states_of(batch)[:, 1:])
+    prefix = network.dynamics.start(digits)
+    start = time.process_time()
+    for step in range(network.options.horizon):
+        hidden = network.dynamics.advance(prefix, digits[:, -2:], controls[:, step])
+        digits = torch.cat([digits, network.dynamics.sample(hidden, digits[:, -1], GREEDY)[0][:, None]], dim=1)
+    return time.process_time() - start
+
+
+def speed(work, seed):
+    """Each kind's best rate over several sizes of batch. Learning does not change it, so the models hardly learn."""
+    episodes = data("clutter", work)
+    clips = open_episodes(episodes, state="none").clips(7, quiet=True)
+    rates = {}
+    for kind, seconds in (("control", latent_steps), ("video", token_steps)):
+        network = gambol.train_world(episodes, kind=kind, steps=2, clips=2, seed=seed, **ONE_THREAD).network
+        batches = {rows: clips.take(np.arange(rows)) for rows in (SPEED_ROWS // 16, SPEED_ROWS // 4, SPEED_ROWS)}
+        steps = network.options.horizon
+        rates[kind] = round(max(rows * steps / seconds(network, batch) for rows, batch in [*batches.items()] * 3))
+    keep("imagined steps per second", rates)
+
+
+PARTS = {name: partial(goals, name) for name in SETUPS}
+PARTS |= {"random": at_random, "pendulum": pendulum, "speed": speed}
+
+
+def main(description, parts):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", metavar="PART", choices=parts)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
     parser.add_argument("--work", type=Path, default=Path("runs/planning"), help="where data and models are kept")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    training.time = SimpleNamespace(monotonic=time.process_time)
     for part in arguments.parts:
         for seed in arguments.seeds:
-            PARTS[part](arguments.work, seed)
+            parts[part](arguments.work, seed)
+
+
+if __name__ == "__main__":
+    main(__doc__, PARTS)

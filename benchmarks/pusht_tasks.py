@@ -97,13 +97,13 @@ def varied(start, actions, random, *, turns):
     return np.r_[move(start[:2], 20), move(start[2:4], 20), start[4] + angle], move(actions, 12) + noise
 
 
-def write_episodes(folder: Path, passes=PASSES):
-    """Replay the demonstrations that give no tasks. A row of `action` holds a block of the env's actions."""
-    folder.mkdir(parents=True)
+def replays(*, held_out=False, passes=PASSES):
+    """Replay the demonstrations that give no tasks, or else the held-out ones. A row of `action` holds a block."""
     random = np.random.default_rng(0)
     scene = Scene()
+    chosen = demonstrations()[-HELD_OUT:] if held_out else demonstrations()[: -HELD_OUT - FOR_TUNING]
     for turn in range(passes):
-        for number, (states, actions) in enumerate(demonstrations()[: -HELD_OUT - FOR_TUNING]):
+        for states, actions in chosen:
             first = random.integers(BLOCK)
             start, actions = varied(states[first], actions[first:], random, turns=turn % 2 == 1)
             blocks = actions[: len(actions) // BLOCK * BLOCK].clip(0, ARENA).reshape(-1, BLOCK, 2)
@@ -114,5 +114,10 @@ def write_episodes(folder: Path, passes=PASSES):
                     scene.step(action)
                 observations.append(scene.observe())
             columns = {name: np.stack([seen[name] for seen in observations]) for name in observations[0]}
-            rows = blocks.reshape(len(blocks), -1).astype(np.float32)
-            np.savez_compressed(folder / f"{turn:02}-{number:03}.npz", action=rows, **columns)
+            yield columns | {"action": blocks.reshape(len(blocks), -1).astype(np.float32)}
+
+
+def write_episodes(folder: Path):
+    folder.mkdir(parents=True)
+    for number, episode in enumerate(replays()):
+        np.savez_compressed(folder / f"{number:04}.npz", **episode)

@@ -16,13 +16,14 @@ from gambol.config.resolve import resolve
 from gambol.frames import VideoWriter
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = sorted((ROOT / "docs/tutorials").glob("*.md"))  # their commands have tests of their own
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 BRIEF = {"steps": 16, "n_steps": 8, "final_episodes": 1, "eval_episodes": 1, "eval_step_limit": 10, "backend": "torch"}
 SHAPES = {"episodes.md": ("batch.frames['image']", (16, 7, 32, 32, 3)), "motion.md": ("scores", (16,))}
 SHAPES |= {"world.md": ("frames", (5, 64, 64, 3)), "objects.md": ("pair.flow", (2, 96, 128))}
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

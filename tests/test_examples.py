@@ -1,6 +1,7 @@
 import runpy
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import ROOT
 from PIL import Image
 from scenes import scene
 
+import gambol
 from gambol.episodes import open_episodes
 
 
@@ -38,6 +40,21 @@ def test_the_pusht_example_records_a_walk_that_moves_the_block():
     assert episodes.size == Image.open("goal.png").size == (64, 64)
     moves = np.concatenate([np.abs(np.diff(episode.states[:, 2:4], axis=0)).max(axis=1) for episode in episodes])
     assert (moves > 0.5).mean() > 0.2
+
+
+def test_the_demos_script_moves_the_block_and_its_tasks_need_a_push(capsys):
+    example = runpy.run_path(ROOT / "examples/push_to_goal.py")
+    seed, goal = next(example["tasks"](0))
+    for act_in, expected in ((lambda table: example["poking"](table, seed), 1), (lambda _: lambda pusher: pusher, 0)):
+        table = example["Table"](goal)
+        played = gambol.record(act_in(table), table, episodes=1, seed=seed, out=f"played-{expected}", quiet=True)
+        assert played["success_rate"] == expected
+
+    example["record"](Namespace(out="data", steps=150, seed=0))
+    gambol.train_world("data", kind="control", state="observation", steps=2, clips=2, quiet=True).save("model")
+    example["plan"](Namespace(model="model", tasks=1, seed=0, video="plans.gif"))
+    assert "reached their goal in 0 of 1 tasks" in capsys.readouterr().out
+    assert Image.open("plans.gif").size == (256, 256)
 
 
 def test_the_flow_example_learns_from_pasted_labels():

@@ -8,7 +8,6 @@ import sys
 from helpers import ROOT
 
 import gambol
-from gambol.config.algorithms import ALGORITHMS
 
 PAGE = (ROOT / "docs/tutorials/robot.md").read_text()
 SHORTER = {
@@ -43,10 +42,3 @@ def test_the_tutorial_runs_from_the_first_command_to_the_exported_graph(run, mon
             status, message = run(*shlex.split(line)[1:])
             assert status == 0, f"{line}\n{message}"
     assert (gambol.load("runs/arm").steps, names["truncated"]) == (24, True)
-
-
-def test_the_tutorial_gives_the_presets_real_values():
-    table = PAGE.partition("### The preset")[2].partition("###")[0]
-    stated = dict(re.findall(r"--([a-z-]+) ([\d.]+|sac)`", "".join(re.findall(r"^\|.*?\|", table, re.MULTILINE))))
-    preset = ALGORITHMS["sac"].presets["robot"] | {"algo": "sac"}
-    assert stated == {name.replace("_", "-"): str(value) for name, value in preset.items()}

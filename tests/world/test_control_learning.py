@@ -102,6 +102,11 @@ def test_eval_and_record_take_a_model_as_its_planner(seeing, blind, capsys):
     assert printed(capsys, "eval", blind, *flags)["return_mean"] > 0.93 * best
 
 
+def test_the_plan_command_takes_a_state_as_its_goal(blind, capsys):
+    found = printed(capsys, "world", "plan", blind, PUCK, "--goal-state", 6, 18, "--steps", 8)
+    assert found["end_distance"] < 0.15 * found["start_distance"]
+
+
 class Dressed(gymnasium.ObservationWrapper):
     """The puck with more observations than the model has seen."""
 

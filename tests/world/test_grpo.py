@@ -93,6 +93,13 @@ def test_the_default_tuning_improves_samples_of_held_out_clips(data):
     assert results["after"]["reward"] > results["before"]["reward"] + 0.02
 
 
+def test_tuning_by_the_gradient_improves_greedy_predictions_of_held_out_clips(data):
+    world = puck.train(data, steps=100, tokenizer_share=0.7, tokenizer_batch=8)
+    tuned = gambol.tune_world(world, method="gradient", steps=30, clips=16, validations=1, threads=1, quiet=True)
+    assert tuned.results["after"]["roi_mae"] < 0.98 * tuned.results["before"]["roi_mae"]
+    torch.testing.assert_close(tuned.network.tokenizer.state_dict(), world.network.tokenizer.state_dict())
+
+
 def test_motion_is_paid_for_only_while_it_falls_short(world, data):
     split, prices = split_clips(open_episodes(data, state="none").clips(5, quiet=True), 0.05), {}
     options = TuneOptions(keep_motion=True, learning_rate=1e-9)

@@ -17,7 +17,7 @@ from gambol.nets.muon import Muon, orthogonalize
 from gambol.spaces.flat import flatten_action, unflatten_action
 from gambol.world import fsq
 from gambol.world.actions import ActionFeatures
-from gambol.world.sampling import Sampler
+from gambol.world.sampling import MEAN, Sampler
 from gambol.world.splits import LearntEpisodes, split_clips
 from gambol.world.stages.dynamics import step_weights
 from gambol.world.stages.tokenizer import crop_around_motion
@@ -37,6 +37,11 @@ def test_every_code_survives_the_round_trip():
 def test_a_code_out_of_range_is_an_error(code):
     with pytest.raises(InputError, match="from 0 to 4,374"):
         fsq.to_digits(torch.tensor([code]))
+
+
+def test_a_mean_digit_is_the_expectation_of_its_levels():
+    probabilities = torch.tensor([0.4, 0, 0, 0, 0.1, 0.2, 0.3])[:, None]  # of the levels from −3 to 3
+    assert MEAN(probabilities.log()).item() == pytest.approx(-1.2 + 0.1 + 0.4 + 0.9)
 
 
 def test_rounding_is_bounded_and_passes_the_gradient_straight_through():

@@ -15,6 +15,7 @@ from gambol.errors import InputError
 _LIST_METAVARS = {
     values.widths: "WIDTH",
     values.names: "NAME",
+    values.reals: "VALUE",
     values.keywords: "KEY=VALUE",
     signals: "SIGNAL",
     values.words: "SEED",

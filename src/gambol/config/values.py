@@ -166,6 +166,11 @@ def words(value: Any) -> tuple[str, ...]:
     return found
 
 
+def reals(value: Any) -> tuple[float, ...]:
+    """A list of real numbers, in any form that `words` reads."""
+    return tuple(map(real(-1e9), words(value)))
+
+
 def widths(value: Any) -> tuple[int, ...]:
     """The widths of a network's hidden layers."""
     found = words(value)

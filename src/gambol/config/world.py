@@ -17,10 +17,6 @@ VIDEO = "video"
 CONTROL = "control"
 
 
-def _numbers(given: Any) -> tuple[float, ...]:
-    return tuple(map(real(-1e9), values.words(given)))
-
-
 # The docstring of each group of options is its title in `--help`.
 
 
@@ -177,7 +173,7 @@ class GoalOptions:
     """The goal, for a world model"""
 
     goal: tuple[str, ...] = option((), values.names, "a picture of the goal, or one for each camera")
-    goal_state: tuple[float, ...] = option((), _numbers, "the state to reach; with no goal it plans for the reward")
+    goal_state: tuple[float, ...] = option((), values.reals, "the state to reach; with no goal it plans for the reward")
 
     @property
     def is_given(self) -> bool:
