@@ -1,6 +1,7 @@
 """Planning with the control model. Each part adds to results/planning.json.
 
 pusht, pusht-pixels, pusht-true   PushT's test: from pixels and the pusher's position, from pixels alone, from the state
+pusht-long                        the first of those, after 15 minutes in place of 5
 fetch, fetch-true                 FetchPush from its camera, and from the true state
 random                            each scene's tasks with random actions
 pendulum                          a model of 5k steps of Pendulum's state: the planner, and a policy trained inside
@@ -44,10 +45,11 @@ class Setup(NamedTuple):
 
 
 SETUPS = {
-    "pusht": Setup("pusht", state=("agent",), has_camera=True, minutes=15),
-    "pusht-pixels": Setup("pusht", state=(), has_camera=True, minutes=15),
+    "pusht": Setup("pusht", state=("agent",), has_camera=True, minutes=5),
+    "pusht-long": Setup("pusht", state=("agent",), has_camera=True, minutes=15),
+    "pusht-pixels": Setup("pusht", state=(), has_camera=True, minutes=5),
     "pusht-true": Setup("pusht", state=("agent", "block"), has_camera=False, minutes=2),
-    "fetch": Setup("fetch", state=("agent",), has_camera=True, minutes=15),
+    "fetch": Setup("fetch", state=("agent",), has_camera=True, minutes=5),
     "fetch-true": Setup("fetch", state=("agent", "block"), has_camera=False, minutes=2),
 }
 
@@ -145,6 +147,7 @@ def goals(name, work, seed):
     figures = {"minutes": setup.minutes, "errors": errors(world), "25 ahead": success(world, module)}
     if setup.scene == "pusht":
         figures["25 between plans"] = success(world, module, every=5)
+    if setup.scene == "pusht" and setup.state:
         figures["75 ahead"] = success(world, module, ahead=75)
     keep(f"{name}, seed {seed}", figures)
 
