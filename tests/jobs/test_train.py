@@ -84,7 +84,7 @@ def test_a_run_prints_its_preset(capsys):
 
 def test_evaluation_equals_a_plain_loop_over_predict():
     agent, env, returns, successes = train(Walk, prior="RBF_1", learning_rate=0.01, steps=2000), Walk(), [], []
-    for seed in range(5, 18):
+    for seed in range(5, 205):  # enough for some to succeed by luck
         (observation, _), state, total, done = env.reset(seed=seed), None, 0.0, False
         while not done:
             action, state = agent.predict(observation, state)
@@ -92,7 +92,7 @@ def test_evaluation_equals_a_plain_loop_over_predict():
             total, done = total + reward, terminated or truncated
         returns.append(total)
         successes.append(info["success"])
-    results = gambol.evaluate(agent, Walk, episodes=13, seed=5)
+    results = gambol.evaluate(agent, Walk, episodes=200, seed=5)
     assert results["returns"] == pytest.approx(returns, rel=1e-4)
     assert (results["return_std"], results["success_rate"]) == pytest.approx(
         (np.std(returns), np.mean(successes)), rel=1e-4

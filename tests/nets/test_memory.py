@@ -93,7 +93,10 @@ def test_changing_padded_steps_changes_no_loss(kind):
 
 @pytest.mark.parametrize(("memory", "algo"), [("lstm", "ppo"), ("gru", "ppo"), ("gru", "a2c"), (None, "ppo")])
 def test_only_a_memory_recalls_what_is_no_longer_shown(memory, algo):
-    train(Recall, memory=memory, algo=algo, steps=4000, envs=8, learning_rate=5e-3).save("policy")
+    """Without a bonus for entropy, PPO often settles on one answer before its memory holds the cue."""
+    options = {"learning_rate": 3e-3, "ent_coef": 0.05} if algo == "ppo" else {"learning_rate": 5e-3}
+    options |= {"memory_size": 16} if memory and algo == "ppo" else {}
+    train(Recall, memory=memory, algo=algo, steps=4000, envs=8, **options).save("policy")
     agent, answers = gambol.load("policy"), []
     for cue in (-1, 1):
         action, state = agent.predict(np.float32([cue]), episode_start=True)

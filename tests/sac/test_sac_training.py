@@ -85,8 +85,9 @@ def test_a_camera_teaches_the_best_action():
 
 
 @pytest.mark.parametrize(("env", "values"), [(Counter, [1.75, 1.5, 1]), (partial(Constant, terminates=False), [2])])
-def test_values_end_at_a_termination_and_run_on_past_a_time_limit(env, values):
+def test_values_end_at_a_termination_and_run_on_past_a_time_limit(env, values, monkeypatch):
     options = {"steps": 2000, "gamma": 0.5, "n_step_return": 1, "learning_rate": 5e-3, "learning_rate_floor": 0}
+    monkeypatch.setattr("gambol.algorithms.sac.batches.ReplayMemory.is_informative", True)  # the reward never differs
     with trainer(env, envs=1, **SMALL | options) as run:
         while not run.is_done:
             metrics = run.advance()
@@ -324,8 +325,9 @@ class LateReward(gymnasium.Env):
         return np.zeros(UNIT.shape, np.float32), float(self.steps >= 120), False, self.steps % 10 == 0, {}
 
 
-def test_learning_waits_until_a_reward_has_differed():
+def test_learning_waits_until_a_reward_has_differed(caplog):
     rows = []
     train(LateReward, **BRIEF | {"steps": 160, "envs": 1, "n_steps": 8, "callback": rows.append})
     updates = {row["time/total_timesteps"]: row.get("train/n_updates", 0) for row in rows}
     assert (updates[112], updates[160]) == (0, 160 - 112)
+    assert caplog.text.count("Every reward so far is the same") == 1

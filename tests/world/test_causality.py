@@ -33,11 +33,13 @@ def seeded(temperature=1):
 
 
 @pytest.mark.parametrize("copies", [1, 3])
-def test_cached_and_uncached_logits_agree(setting, copies):
+def test_cached_and_uncached_logits_agree(setting, copies, monkeypatch):
     world, clips = setting
     network, batch, cached = world.network, clips.take([0, 9]), []
     context, actions, sampler = network.context_of(batch), network.actions_of(batch), seeded()
-    futures = imagine(network, context, actions, lambda logits: cached.append(logits) or sampler(logits), copies=copies)
+    draw = type(sampler).__call__
+    monkeypatch.setattr(type(sampler), "__call__", lambda self, logits: cached.append(logits) or draw(self, logits))
+    futures = imagine(network, context, actions, sampler, copies=copies)
     digits, states, actions = (
         part.repeat_interleave(copies, 0)
         for part in (network.tokenizer.encode(context.frames), context.states, actions)

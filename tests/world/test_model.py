@@ -1,5 +1,6 @@
 """`WorldModel` takes what users hold, and refuses the rest."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -44,11 +45,14 @@ def test_a_batch_is_its_clips_one_by_one(world, monkeypatch):
     assert world.search(contexts, actions, candidates=3, beam=2).shape == (3, 4, 24, 24, 3)
 
 
-def test_a_seed_repeats_a_sample_and_top_k_of_one_is_greedy(world):
+def test_a_seed_repeats_a_sample_and_top_k_of_one_is_the_likeliest(world, monkeypatch):
     first, again, other = (world.predict(CONTEXT, ACTIONS, temperature=1, seed=seed) for seed in (0, 0, 1))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
-    assert np.array_equal(world.predict(CONTEXT, ACTIONS, temperature=1, top_k=1), world.predict(CONTEXT, ACTIONS))
+    top = world.predict(CONTEXT, ACTIONS, temperature=1, top_k=1)
+    assert not np.array_equal(top, world.predict(CONTEXT, ACTIONS))
+    monkeypatch.setattr(world.network, "options", dataclasses.replace(world.network.options, greedy="likeliest"))
+    assert np.array_equal(top, world.predict(CONTEXT, ACTIONS))
 
 
 def test_a_saved_model_predicts_the_same_and_is_an_env_without_its_data(tmp_path):

@@ -45,7 +45,10 @@ def trained(data, tmp_path_factory):
 def test_the_commands_give_their_keys(run, data):
     status, trained = run("world", "train", data, *flags(**puck.BRIEF), "--json")
     assert (status, trained["run"]) == (0, "runs/data-world-1")
-    assert all(trained[row].keys() == FIGURES for row in ("model", "repeat_last", "shuffled_actions", "tokenizer"))
+    assert all(
+        trained[row].keys() - {"reward_error"} == FIGURES
+        for row in ("model", "repeat_last", "shuffled_actions", "tokenizer")
+    )
     evaluated = run("world", "eval", trained["run"], "--clips", 4, data, "--video", "a.gif", "--search", 4, "--json")[1]
     assert evaluated["model"] == trained["model"]
     assert evaluated["upper_bound"]["reward"] >= max(
@@ -115,7 +118,7 @@ def test_a_signal_saves_and_the_spent_minutes_are_kept(data):
         puck.train(
             data, out="run", steps=None, minutes=60, callback=at_step(2, lambda: os.kill(os.getpid(), signal.SIGTERM))
         )
-    with pytest.raises(InputError, match="only a tokenizer so far"):
+    with pytest.raises(InputError, match="only learnt to encode frames so far"):
         gambol.load("run")
     spent = read_checkpoint(Path("run/checkpoints/latest.safetensors")).components["progress"]["seconds"]
     with pytest.raises(InputError, match="already taken 2 steps"):
@@ -180,7 +183,7 @@ def test_large_frames_shrink_to_the_preset_and_keep_their_shape():
         ({"length": 4}, [], "a clip has 5 frames, and the longest episode of data has 4"),
         ({"episodes": 2}, [], "takes 5 episodes, or one of 25 frames"),
         ({"size": (8, 30)}, [], "at least 11 pixels a side"),
-        ({"cameras": (), "state": puck.floats(2)}, [], "no frames"),
+        ({"cameras": (), "state": puck.floats(2)}, [], "needs frames, and data has none"),
         ({"action": lambda random, rows: np.full(rows, np.nan)}, [], "holds nan"),
         ({}, ["--size", 1024], "16,384 cells"),
         ({}, ["--minutes", 1], "minutes or steps, not both"),
@@ -221,7 +224,7 @@ def test_commands_tell_agents_and_world_models_apart(run, trained, data):
     for arguments, message in (
         (["eval", trained], "is a world model, not an agent"),
         (["world", "eval", "agent"], "is an agent, not a world model"),
-        (["resume", "agent", "--minutes", 1], "--minutes applies only to a world model's run"),
+        (["resume", "agent", "--minutes", 1], "--minutes applies only to an imitation or a world model's run"),
         (["resume", trained, "--backend", "torch"], "--backend applies to an agent's run"),
         (["world", "train", data, "--out", trained], "already holds a run"),
         (["world", "tain", data], "Did you mean 'train'"),

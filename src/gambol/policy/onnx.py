@@ -68,7 +68,7 @@ def export(policy: BasePolicy, path: Path, notes: dict[str, str]) -> dict[str, A
 def _is_ours(path: Path) -> bool:
     """Say whether a file is a graph that `export` wrote, and may therefore replace."""
     import onnx
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from google.protobuf.message import DecodeError
 
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)

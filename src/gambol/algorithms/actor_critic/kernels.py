@@ -13,7 +13,7 @@ from gambol.learn.compiled import dense, heads
 from gambol.learn.compiled.heads import ENTROPY, LOG_PROB
 from gambol.learn.compiled.model import Model
 from gambol.nets.compiled.activations import ONE, ZERO
-from gambol.nets.compiled.aligned import empty
+from gambol.nets.compiled.aligned import empty, plain_int
 from gambol.nets.compiled.elementary import exp
 from gambol.nets.jit import concurrent_entry_point, entry_point, helper
 
@@ -74,7 +74,7 @@ def likelihoods_of(
 ) -> Likelihoods:
     """The likelihoods of these rows of the actions, from the `actor`'s activations for them."""
     count = len(rows)
-    all_columns = np.intp(0)
+    all_columns = plain_int(0)
     outputs = transposed(actor[-1], all_columns)
     for choice in range(masks.shape[1]):
         for index in range(count):
@@ -217,7 +217,7 @@ def add_gradient(
         likelihoods = likelihoods_of(weights, model, actor, samples.actions, samples.masks, block)
         d_log_probs = policy_loss(likelihoods.totals, samples, block, loss, advantage_mean, advantage_std, log)
         d_entropy = float32(-loss.ent_coef * loss.sample_weight)
-        d_outputs = transposed(chain(likelihoods.by_output, d_log_probs, d_entropy), np.intp(0))
+        d_outputs = transposed(chain(likelihoods.by_output, d_log_probs, d_entropy), plain_int(0))
         d_std = chain(likelihoods.by_std, d_log_probs, d_entropy)
         d_raw = heads.std_backward(model, likelihoods.free_factor, likelihoods.state_factor, d_std, gradient)
         dense.backward(
@@ -226,7 +226,7 @@ def add_gradient(
 
         critic = dense.forward(weights, model.critic, model.activation, inputs)
         d_values = value_loss(critic[-1], samples, block, loss, log)
-        no_head = empty(len(block), np.intp(0))
+        no_head = empty(len(block), plain_int(0))
         dense.backward(
             weights, model.critic, model.activation, critic, d_values, model.std_layer, no_head, d_block, gradient
         )

@@ -20,7 +20,7 @@ from gambol.algorithms.sac.settings import Settings
 from gambol.config.options import Config
 from gambol.config.signals import SignalOptions, added
 from gambol.envs.supply import EnvSupply
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 from gambol.explore import Noise
 from gambol.learn.algorithm import Acting, OffPolicyAlgorithm
 from gambol.learn.backend import why_not_compiled
@@ -126,8 +126,14 @@ class SAC(OffPolicyAlgorithm, SACActing):
     def store(self, rollout: Rollout) -> None:
         self.steps += rollout.steps
         self.replay.add(rollout)
-        if not self.replay.is_informative:
-            self._blind_steps = self.steps
+        if self.replay.is_informative:
+            return
+        if self._blind_steps <= self.options.learning_starts < self.steps:
+            log.warning(
+                "Every reward so far is the same, so SAC explores without learning until one differs. "
+                "If that takes long, try --demos, or a signal such as rnd."
+            )
+        self._blind_steps = self.steps
 
     @property
     def updates_made(self) -> int:

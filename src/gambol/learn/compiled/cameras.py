@@ -15,7 +15,7 @@ from numpy import float32
 from gambol.learn.compiled import dense
 from gambol.learn.compiled.model import OUTPUTS, describe_layer
 from gambol.nets.compiled.activations import RELU, activate, activate_backward
-from gambol.nets.compiled.aligned import aligned_zeros, empty
+from gambol.nets.compiled.aligned import aligned_zeros, empty, plain_int
 from gambol.nets.compiled.products import Gathered, multiply
 from gambol.nets.compiled.vectors import FLOAT_BYTES
 from gambol.nets.jit import concurrent_entry_point
@@ -50,7 +50,7 @@ def convolve(weights: np.ndarray, layer: np.ndarray, patches: Gathered, outputs:
     """Write the ReLU of the layer's outputs, (patches, filters)."""
     weight, bias = dense.weight_and_bias(weights, layer)
     multiply(patches, weight.T, bias, outputs)
-    activate(outputs, np.intp(RELU))
+    activate(outputs, plain_int(RELU))
 
 
 @concurrent_entry_point
@@ -71,7 +71,7 @@ def convolve_backward(
     """
     weight, _ = dense.weight_and_bias(weights, layer)
     d_weight, d_bias = dense.weight_and_bias(gradient, layer)
-    activate_backward(outputs, d_outputs, np.intp(RELU))
+    activate_backward(outputs, d_outputs, plain_int(RELU))
     dense.add_column_sums(d_outputs, d_bias)
     transposed = empty(weight.shape[1], weight.shape[0])
     multiply(Gathered(patches.values, patches.columns, patches.rows), d_outputs, None, transposed)

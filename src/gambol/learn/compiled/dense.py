@@ -8,7 +8,7 @@ import numpy as np
 
 from gambol.learn.compiled.model import BIAS_START, INPUTS, OUTPUTS, WEIGHT_START
 from gambol.nets.compiled.activations import ONE, activate, activate_backward
-from gambol.nets.compiled.aligned import empty
+from gambol.nets.compiled.aligned import empty, plain_int
 from gambol.nets.compiled.products import multiply
 from gambol.nets.compiled.sums import dot_of_rows
 from gambol.nets.compiled.vectors import LANES
@@ -24,7 +24,7 @@ def weight_and_bias(vector: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, 
     count = layer[OUTPUTS]
     weight = vector[layer[WEIGHT_START] : layer[WEIGHT_START] + count * layer[INPUTS]]
     bias = vector[layer[BIAS_START] : layer[BIAS_START] + count]
-    return weight.reshape((count, layer[INPUTS])), bias.reshape((np.intp(1), count))
+    return weight.reshape((count, layer[INPUTS])), bias.reshape((plain_int(1), count))
 
 
 @helper
@@ -40,7 +40,7 @@ def add_transposed(matrix: np.ndarray, out: np.ndarray) -> None:
 @helper
 def add_column_sums(matrix: np.ndarray, sums: np.ndarray) -> None:
     """Add the sum of all rows to `sums` (1, columns)."""
-    ones = empty(np.intp(1), len(matrix))
+    ones = empty(plain_int(1), len(matrix))
     for row in range(len(matrix)):
         ones[0, row] = ONE
     multiply(ones, matrix, sums, sums)

@@ -11,7 +11,7 @@ from numpy import float32
 from gambol.learn.compiled.dense import linear
 from gambol.learn.compiled.model import ABS, EXP, OUTPUTS, SOFTPLUS, Model
 from gambol.nets.compiled.activations import HALF, ONE, ZERO
-from gambol.nets.compiled.aligned import empty
+from gambol.nets.compiled.aligned import empty, plain_int
 from gambol.nets.compiled.elementary import exp, log
 from gambol.nets.jit import helper
 
@@ -41,7 +41,7 @@ def positive(raw: float, kind: int, beta: float) -> tuple[float, float]:
 @helper
 def std_parts(weights: np.ndarray, model: Model, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """σ's free factor (2, dims) and the state's factor (2, dims, batch), as value and slope. An absent one is 1."""
-    free_factor = empty(np.intp(2), model.dims)
+    free_factor = empty(plain_int(2), model.dims)
     state_factor = np.zeros((2, model.dims, len(features)), float32)
     for dim in range(model.dims):
         value = 1.0

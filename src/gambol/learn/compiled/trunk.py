@@ -1,6 +1,6 @@
 """A policy's `Trunk` on the compiled path: its cameras, and then its memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ class CompiledTrunk:
         values = sum(camera.values for camera in self._cameras)
         self.rows_at_a_time = min(_MOST_ROWS_AT_A_TIME, 1 + _MOST_VALUES_AT_A_TIME // max(values, 1))
         self.multiplications = sum(camera.multiplications for camera in self._cameras)
-        self.kernels = [kernel for camera in self._cameras for kernel in camera.kernels]
+        self.kernels: list[Callable[..., object]] = [kernel for camera in self._cameras for kernel in camera.kernels]
         if self._memory is not None:
             self.kernels += memory.KERNELS
 

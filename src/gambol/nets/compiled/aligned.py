@@ -1,6 +1,8 @@
 """float32 arrays that begin at a cache line. A vector that straddles two lines takes twice as long to load."""
 
 import math
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from gambol.nets.jit import helper
 
 CACHE_LINE_BYTES = 64
 _SPARE_FLOATS = CACHE_LINE_BYTES // FLOAT_BYTES
+
+# numba compiles a helper anew for each literal integer that it is given. A constant that passes through this is none.
+plain_int = cast(Callable[[int], int], np.intp)
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gambol.nets.compiled import tiles
+from gambol.nets.compiled.aligned import plain_int
 from gambol.nets.compiled.tiles import (
     FULL_ROWS,
     LEAST_SUMS,
@@ -90,7 +91,7 @@ def _product(left: tuple[int, int, int] | Tabled, right: Strided, start: Strided
                 elif start_rows:
                     sums = (start_address + column * FLOAT_BYTES, start_stride if start_rows > 1 else 0)
                 else:
-                    sums = (np.intp(_ZEROS.ctypes.data), 0)
+                    sums = (plain_int(_ZEROS.ctypes.data), 0)
                 row = top
                 while row < bottom:
                     extent = (row, bottom, first, depth, width)

@@ -212,7 +212,7 @@ class PointStage(Stage):
 
 def _turn_loss(camera: Camera, frames: Tensor, points: Tensor, angles: Tensor) -> Tensor:
     """How far the points of turned frames lie from the frames' own points, turned. Those that leave do not count."""
-    size = frames.shape[-2:]
+    size = (frames.shape[-2], frames.shape[-1])
     with torch.autocast(frames.device.type, enabled=False):
         turns = torch.stack([angles.cos(), angles.sin(), -angles.sin(), angles.cos()], dim=1).view(-1, 2, 2)
         edges = frames.new_tensor(size) / max(size)
