@@ -47,8 +47,12 @@ def test_the_demos_script_moves_the_block_and_its_tasks_need_a_push(capsys):
     seed, goal = next(example["tasks"](0))
     for act_in, expected in ((lambda table: example["poking"](table, seed), 1), (lambda _: lambda pusher: pusher, 0)):
         table = example["Table"](goal)
-        played = gambol.record(act_in(table), table, episodes=1, seed=seed, out=f"played-{expected}", quiet=True)
-        assert played["success_rate"] == expected
+        pusher, _ = table.reset(seed=seed)
+        act = act_in(table)
+        is_success = is_over = False
+        while not (is_success or is_over):
+            pusher, _, is_success, is_over, _ = table.step(act(pusher))
+        assert is_success == expected
 
     example["record"](Namespace(out="data", steps=150, seed=0))
     gambol.train_world("data", kind="control", state="observation", steps=2, clips=2, quiet=True).save("model")

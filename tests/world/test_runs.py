@@ -45,10 +45,8 @@ def trained(data, tmp_path_factory):
 def test_the_commands_give_their_keys(run, data):
     status, trained = run("world", "train", data, *flags(**puck.BRIEF), "--json")
     assert (status, trained["run"]) == (0, "runs/data-world-1")
-    assert all(
-        trained[row].keys() - {"reward_error"} == FIGURES
-        for row in ("model", "repeat_last", "shuffled_actions", "tokenizer")
-    )
+    for row in ("model", "repeat_last", "shuffled_actions", "tokenizer"):
+        assert trained[row].keys() - {"reward_error"} == FIGURES
     evaluated = run("world", "eval", trained["run"], "--clips", 4, data, "--video", "a.gif", "--search", 4, "--json")[1]
     assert evaluated["model"] == trained["model"]
     assert evaluated["upper_bound"]["reward"] >= max(
@@ -58,7 +56,7 @@ def test_the_commands_give_their_keys(run, data):
     tuned = run("world", "tune", trained["run"], "--steps", 1, "--group", 2, "--clips", 4, "--out", "tuned", "--json")[
         1
     ]
-    assert (tuned["run"], tuned["before"], tuned["after"].keys()) == ("tuned", trained["sampled"], FIGURES)
+    assert (tuned["run"], tuned["before"], tuned["after"].keys()) == ("tuned", trained["sampled"], tuned["before"].keys())
     assert "after tuning, sampled" in run("resume", "tuned", "--steps", 2)[1]
     assert (
         run("train", "tuned", "--steps", 16, "--n-steps", 8, "--envs", 2, "--final-episodes", 1, "--out", "agent")[0]
@@ -230,9 +228,9 @@ def test_commands_tell_agents_and_world_models_apart(run, trained, data):
         (["world", "tain", data], "Did you mean 'train'"),
         (
             ["world", "plan", trained, "CartPole-v1", "--goal", "goal.png"],
-            "have 2 values, and those of CartPole-v1 have 1",
+            "have 2 values, and CartPole-v1 has 1",
         ),
-        (["world", "plan", trained, "CartPole-v1"], "--goal takes a picture"),
+        (["world", "plan", trained, "CartPole-v1", "--goal", "goal.png", "goal.png"], "--goal takes a picture"),
         (["world", "plan", trained, "CartPole-v1", "--goal", "none.png"], "none.png"),
     ):
         status, error = run(*arguments)
