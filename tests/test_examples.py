@@ -45,7 +45,7 @@ def test_the_pusht_example_records_a_walk_that_moves_the_block():
 def test_the_demos_script_moves_the_block_and_its_tasks_need_a_push(capsys):
     example = runpy.run_path(ROOT / "examples/push_to_goal.py")
     seed, goal = next(example["tasks"](0))
-    for act_in, expected in ((lambda table: example["poking"](table, seed), 1), (lambda _: lambda pusher: pusher, 0)):
+    for act_in, expected in ((lambda table: example["poking"](table, seed), 1), (lambda _: np.copy, 0)):
         table = example["Table"](goal)
         pusher, _ = table.reset(seed=seed)
         act = act_in(table)
