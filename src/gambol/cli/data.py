@@ -12,6 +12,7 @@ from gambol.config.world import GoalOptions
 from gambol.errors import InputError
 from gambol.hub import is_address
 from gambol.report.display import number
+from gambol.report.figures import describe_timing
 
 _SCORE_DECIMALS = {"reward": 5, "mae": 5, "roi_mae": 5, "delta_loss": 5, "perceptual": 5, "psnr": 2}
 
@@ -50,6 +51,7 @@ def record(arguments: Namespace) -> Outcome:
     lines = {"episodes": f"{results['episodes']:,}", "frames": f"{results['frames']:,}"}
     if results["return_mean"] is not None:
         lines["return"] = number(results["return_mean"])
+    lines |= describe_timing(results)
     lines["out"] = results["out"]
     return Outcome(results, table(lines))
 
