@@ -151,7 +151,7 @@ def plan(flags: argparse.Namespace) -> None:
     for seed, goal in itertools.islice(tasks(flags.seed), flags.tasks):
         table = Table(goal)
         planner = world.planner(draw(goal, SIDE), goal_state=goal[:2])
-        successes += gambol.evaluate(planner, table, episodes=1, seed=seed, quiet=True)["success_rate"]
+        successes += gambol.evaluate(planner, table, episodes=1, seed=seed)["success_rate"]
         frames = [draw(state, FILM_SIDE, goal) for state in table.states]
         film += frames[:1] * 5 + frames + frames[-1:] * 10
     if flags.video:
