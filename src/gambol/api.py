@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gambol.config import imitation, values
+from gambol.config import imitation, loop, values
 from gambol.config.data import RecordOptions
+from gambol.config.declare import Option
 from gambol.config.evaluation import EvalOptions
 from gambol.config.files import read_config_file
 from gambol.config.memory import memory_advice
@@ -28,11 +29,12 @@ from gambol.jobs import train as train_job
 from gambol.jobs.evaluate import Evaluator
 from gambol.jobs.players import as_player
 from gambol.jobs.world import evaluate as world_evaluate_job
+from gambol.jobs.world import loop as loop_job
 from gambol.jobs.world import resume as world_resume_job
 from gambol.jobs.world import train as world_train_job
 from gambol.jobs.world import tune as world_tune_job
 from gambol.policy.agent import Agent, rebuild_agent
-from gambol.runs.checkpoint import IMITATION, POLICY_KINDS
+from gambol.runs.checkpoint import IMITATION, LOOP, POLICY_KINDS
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import Callback
 from gambol.runs.saved import find_checkpoint, holds_world
@@ -48,6 +50,7 @@ __all__ = [
     "evaluate_world",
     "imitate",
     "load",
+    "loop_world",
     "record",
     "resume",
     "train",
@@ -120,7 +123,7 @@ def imitate(
         options: The flags of `gambol imitate`, such as `minutes=2`, `chunk=16` or `out="runs/arm"`. Without `out`
             no run is written.
     """
-    settings, wrappers = _imitation_settings(options)
+    settings, wrappers = _settings_and_wrappers(options, imitation.TABLE)
     given = imitation.gather_options(settings, config, has_env=env is not None)
     folder = _output_folder(given["out"]) if "out" in given else None
     launch = imitate_job.Launch(folder=folder, env=env, wrappers=wrappers, callbacks=_callbacks(callback), quiet=quiet)
@@ -142,6 +145,10 @@ def resume(
     An imitation and a world model's run also take `minutes`, and `data` if that has moved.
     """
     folder = RunFolder(Path(parse_value(values.path, run, "run")))
+    if folder.kind() == LOOP:
+        settings, wrappers = _settings_and_wrappers(options, loop.TABLE)
+        launch = loop_job.Launch(folder=folder, env=env, wrappers=wrappers, callbacks=_callbacks(callback), quiet=quiet)
+        return loop_job.resume(loop.parse_changes(settings), launch)
     if folder.holds_world():
         return _resume_world(folder, _without_none(options | {"env": env}), _callbacks(callback), quiet=quiet)
     if folder.kind() == IMITATION:
@@ -266,6 +273,31 @@ def train_world(
     return world_train_job.train(resolved, source, launch, objects=cache)
 
 
+@memory_advice("world loop")
+def loop_world(
+    env: Any,
+    *,
+    out: PathLike,
+    config: PathLike | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> WorldModel:
+    """Learn a control model of an env with a camera, in rounds of exploring, fitting and practising goals.
+
+    Args:
+        env: As for `train`.
+        out: The run's folder, which also keeps every episode.
+        callback: Called with each round's figures. Returning False ends the loop.
+        options: The flags of `gambol world loop`, such as `steps=50_000` or `minutes=10`.
+    """
+    settings, wrappers = _settings_and_wrappers(options, loop.TABLE)
+    launch = loop_job.Launch(
+        folder=_output_folder(out), env=env, wrappers=wrappers, callbacks=_callbacks(callback), quiet=quiet
+    )
+    return loop_job.loop(loop.gather_options(settings, config), launch)
+
+
 @memory_advice("world tune")
 def tune_world(
     world: WorldModel | PathLike,
@@ -319,18 +351,20 @@ def _resume_imitation(
     folder: RunFolder, env: Any, options: dict[str, Any], callbacks: list[Callback], *, quiet: bool
 ) -> Agent:
     moved_data = _data_path(options.pop("data")) if "data" in options else None
-    settings, wrappers = _imitation_settings(options)
+    settings, wrappers = _settings_and_wrappers(options, imitation.TABLE)
     launch = imitate_job.Launch(folder=folder, env=env, wrappers=wrappers, callbacks=callbacks, quiet=quiet)
     return imitate_job.resume(imitation.parse_changes(settings), moved_data, launch)
 
 
-def _imitation_settings(options: dict[str, Any]) -> tuple[Settings, list[Any] | None]:
+def _settings_and_wrappers(options: dict[str, Any], table: Mapping[str, Option]) -> tuple[Settings, list[Any] | None]:
     """Return the options as settings, and any wrappers as they were given, since those may be functions."""
     options = _without_none(options)
+    if is_cache(options.get("objects")):
+        raise InputError('here objects must be a file, which the cache\'s `save` writes, or "shapes"')
     wrappers = _listed(options["wrappers"]) if "wrappers" in options else None
     if wrappers is not None:
         options["wrappers"] = [CUSTOM if callable(wrapper) else wrapper for wrapper in wrappers]
-    return parse_settings(options.items(), table=imitation.TABLE), wrappers
+    return parse_settings(options.items(), table=table), wrappers
 
 
 def _gather_world_options(groups: tuple[Any, ...], options: dict[str, Any], config: PathLike | None) -> dict[str, Any]:

@@ -56,7 +56,11 @@ def test_the_commands_give_their_keys(run, data):
     tuned = run("world", "tune", trained["run"], "--steps", 1, "--group", 2, "--clips", 4, "--out", "tuned", "--json")[
         1
     ]
-    assert (tuned["run"], tuned["before"], tuned["after"].keys()) == ("tuned", trained["sampled"], tuned["before"].keys())
+    assert (tuned["run"], tuned["before"], tuned["after"].keys()) == (
+        "tuned",
+        trained["sampled"],
+        tuned["before"].keys(),
+    )
     assert "after tuning, sampled" in run("resume", "tuned", "--steps", 2)[1]
     assert (
         run("train", "tuned", "--steps", 16, "--n-steps", 8, "--envs", 2, "--final-episodes", 1, "--out", "agent")[0]

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from gambol.cli import agents, data, imitate, objects, results, streams, world
+from gambol.cli import agents, data, imitate, loop, objects, results, streams, world
 from gambol.cli.parser import parse_arguments
 from gambol.config.memory import memory_advice
 from gambol.errors import ERROR, GambolError, InputError, print_status, printable
@@ -32,6 +32,7 @@ _COMMANDS = {
     "world tune": world.tune,
     "world eval": world.evaluate,
     "world plan": world.plan,
+    "world loop": loop.loop,
     "objects mine": objects.mine,
     "objects paste": objects.paste,
     "report": results.report,

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gambol.cli import imitate, world
+from gambol.cli import imitate, loop, world
 from gambol.cli.outcome import Outcome, given_flags, importing, table
 from gambol.config import values
 from gambol.config.declare import options_of
@@ -52,9 +52,11 @@ def train(arguments: Namespace) -> Outcome:
 
 
 def resume(arguments: Namespace) -> Outcome:
-    from gambol.runs.checkpoint import IMITATION
+    from gambol.runs.checkpoint import IMITATION, LOOP
 
     folder = _folder(arguments.target)
+    if folder.kind() == LOOP:
+        return loop.resume(arguments, folder)
     if folder.holds_world():
         return world.resume(arguments, folder)
     if folder.kind() == IMITATION:

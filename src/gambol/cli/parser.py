@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gambol.cli.flags import Parser
-from gambol.config import data, imitation, objects, world
+from gambol.config import data, imitation, loop, objects, world
 from gambol.config.declare import options_of
 from gambol.config.evaluation import EvalOptions
 from gambol.config.options import CHANGEABLE, LAUNCH, OPTIONS, LaunchOptions, train_sections
@@ -203,6 +203,18 @@ def _add_world_commands(commands: Any) -> None:
     plan.add_argument("--env", help=_OTHER_ENV_HELP)
     plan.add_argument("other_env", nargs="?", metavar="ENV", help=_ENV_HELP)
     plan.add_groups(*world.PLAN_GROUPS)
+
+    rounds = _add_command(
+        group,
+        "world loop",
+        "ENV",
+        target_help=_ENV_HELP,
+        summary="Learn to reach goals in an env with a camera, with no data and no reward.",
+    )
+    rounds.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
+    rounds.add_groups(world.OutOptions, *loop.GROUPS)
+    section = rounds.add_argument_group("The model, as in `world train --kind control`")
+    rounds.add_options(loop.MODEL, section=section, show_defaults=False)
 
 
 def _add_object_commands(commands: Any) -> None:

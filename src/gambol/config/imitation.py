@@ -7,6 +7,7 @@ from typing import Any, Self
 from gambol.config import data, values
 from gambol.config.data import DataOptions
 from gambol.config.declare import option, options_of
+from gambol.config.objects import OBJECT_SETTINGS, ONLINE, ObjectOptions
 from gambol.config.options import MAX_STEPS, OPTIONS, Config
 from gambol.config.resolve import Settings, parse_value
 from gambol.config.values import automatic, optional, real, switch, whole
@@ -124,7 +125,7 @@ class PlayOptions:
     episodes: int = option(20, whole(0, 10**6), "episodes to play at the end; 0 only takes the env's spaces")
 
 
-GROUPS = (TrainingOptions, ChunkOptions, ColumnOptions, PlayOptions)
+GROUPS = (TrainingOptions, ChunkOptions, ColumnOptions, ObjectOptions, PlayOptions)
 TABLE = table_of(OutOptions, *GROUPS)
 # What a resumed run may change: its length, where it runs, and how the env is reached.
 CHANGEABLE = {
@@ -140,6 +141,7 @@ class ImitationConfig:
     training: TrainingOptions
     policy: ChunkOptions
     columns: ColumnOptions
+    objects: ObjectOptions
     play: PlayOptions
     env: str
 
@@ -152,7 +154,14 @@ class ImitationConfig:
 
         if given.keys() >= BUDGET_OPTIONS:
             raise InputError("give --minutes or --steps, and not both")
-        return cls(group(TrainingOptions), group(ChunkOptions), group(ColumnOptions), group(PlayOptions), env)
+        return cls(
+            training=group(TrainingOptions),
+            policy=group(ChunkOptions),
+            columns=group(ColumnOptions),
+            objects=group(ObjectOptions),
+            play=group(PlayOptions),
+            env=env,
+        )
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Self:
@@ -181,7 +190,7 @@ class ImitationConfig:
 
     def flat(self) -> dict[str, Any]:
         """Every option by its flag's name."""
-        return flat(self.training, self.policy, self.columns, self.play) | {"env": self.env or None}
+        return flat(self.training, self.policy, self.columns, self.objects, self.play) | {"env": self.env or None}
 
     def to_json(self) -> dict[str, Any]:
         options = self.flat()
@@ -213,6 +222,11 @@ def gather_options(settings: Settings, file: Any, *, has_env: bool) -> dict[str,
     for name in _NEEDS_ENV:
         if given.get(name) and not has_env:
             raise InputError(f"--{name.replace('_', '-')} has no effect without --env")
+    for name in OBJECT_SETTINGS:
+        if name in given and "objects" not in given:
+            raise InputError(f"--{name.replace('_', '-')} has no effect without --objects")
+    if given.get("objects") == ONLINE:
+        raise InputError("imitate does not mine. Give --objects a file from `gambol objects mine`, or shapes.")
     return given
 
 

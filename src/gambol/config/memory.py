@@ -24,6 +24,7 @@ ADVICE = {
         "or choose a smaller --preset."
     ),
     "world tune": "Lower --group or --batch-size.",
+    "world loop": "Lower --size, --batch-size or --tokenizer-batch.",
     "world eval": "Lower --search or --clips.",
     "world plan": "Lower --population or --horizon.",
     "objects mine": "Lower --size or --capacity.",

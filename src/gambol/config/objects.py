@@ -1,5 +1,6 @@
 """The options of mining objects, and of pasting them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from gambol.config.values import optional, real, switch, whole
 from gambol.errors import InputError
 
 ONLINE = "online"
+SHAPES = "shapes"
 DEFAULT_CAPACITY = 500
 MAX_CAPACITY = 100_000
 MAX_COUNT = 64  # objects on one frame
@@ -17,12 +19,19 @@ _MAX_SEED = 2**63 - 1
 
 
 def source(value: Any) -> str:
-    """Parse where objects come from: a file, "online", or the marker of a cache that was given in Python."""
+    """Parse where objects come from: a file, "online", "shapes", or the marker of a cache that was given in Python."""
+    if means_shapes(value):
+        return SHAPES
     if str(value).strip().lower() == ONLINE:
         return ONLINE
     if value == values.CUSTOM:
         return values.CUSTOM
     return values.absolute_path(value)
+
+
+def means_shapes(value: Any) -> bool:
+    """Whether a name stands for random shapes. A file of that name comes first."""
+    return str(value) == SHAPES and not os.path.isfile(SHAPES)
 
 
 def cache_or_path(value: Any) -> Any:
@@ -60,7 +69,7 @@ class MineOptions:
 class PasteOptions:
     """Pasting"""
 
-    objects: str | None = option(None, values.path, "a file of objects")
+    objects: str | None = option(None, values.path, "a file of objects, or shapes for random ones")
     out: str | None = option(
         None, values.path, "a .mp4, .webm or .gif file, an .npz file, or a folder for npz episodes"
     )
@@ -75,17 +84,21 @@ class ObjectOptions:
     """Moving objects to train against"""
 
     objects: str | None = option(
-        None, optional(source), "a file of objects, or online to mine the run's own frames", needs="cnn"
+        None, optional(source), "a file of objects, shapes for random ones, or online to mine the run's", needs="cnn"
     )
     object_count: int = option(3, whole(1, MAX_COUNT), "objects on each pasted frame", needs="objects")
     recolor: bool = option(False, switch, "give the objects other colours, as online always does", needs="objects")
+    shape_share: float = option(0.5, real(0, 1), "share of random shapes among what is pasted", needs="objects")
+
+
+OBJECT_SETTINGS = ("object_count", "recolor", "shape_share")  # the options that need objects
 
 
 @dataclass(frozen=True)
 class DistractorOptions:
     """Distractors"""
 
-    distractors: Any = option(None, cache_or_path, "a file of objects to glide across the frames")
+    distractors: Any = option(None, cache_or_path, "a file of objects to glide across the frames, or shapes")
     distractor_count: int = option(3, whole(1, MAX_COUNT), "objects on each frame")
 
     @staticmethod

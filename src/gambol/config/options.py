@@ -148,6 +148,9 @@ class NetOptions:
     image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", needs="cnn")
     memory: str | None = option(None, optional(choice("lstm", "gru")), "a recurrent layer: lstm, gru or none")
     memory_size: int = option(64, whole(1, 4096), "its width", needs="memory")
+    invariance: float = option(
+        1.0, real(0), "weight of encoding frames with pasted objects as the clean ones", needs="objects"
+    )
     encoder: str | None = option(
         None, optional(values.text), "your own torch module that encodes observations, as FILE.py:NAME[:KEY=VALUE,...]"
     )
@@ -161,6 +164,9 @@ class RewardOptions:
         (), signal_specs, "beside the env's reward: curiosity, rnd, e3b, gail or FILE.py:CLASS, with [:KEY=VALUE,...]"
     )
     fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", needs="signals")
+    first_visits: bool = option(
+        False, switch, "pay signals only for observations that are new to the episode", needs="signals"
+    )
 
 
 @dataclass(frozen=True)

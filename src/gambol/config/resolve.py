@@ -29,7 +29,7 @@ Settings = dict[str, Setting]
 Group = TypeVar("Group")
 
 # A run that was stored without one of these options goes on as it was trained, and not by the option's default.
-_WHERE_NOT_STORED = {"action_masks": False}
+_WHERE_NOT_STORED = {"action_masks": False, "shape_share": 0.0, "invariance": 0.0, "first_visits": False}
 
 
 @dataclass(frozen=True)
@@ -201,8 +201,10 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
         raise InputError(f"the prior {config.explore.prior} needs continuous actions, and {task.name}'s are discrete")
     if config.spec.is_asynchronous and not config.workers.workers:
         raise InputError(f"{algo} needs at least one worker; without workers, take a2c")
-    if config.spec.is_asynchronous and config.objects.objects == ONLINE:
-        raise InputError(f"{algo}'s fragments are too short to mine; give --objects a file from `gambol objects mine`")
+    if (config.spec.is_asynchronous or config.spec.is_off_policy) and config.objects.objects == ONLINE:
+        raise InputError(
+            f"{algo}'s fragments are too short to mine; give --objects a file from `gambol objects mine`, or shapes"
+        )
     for name, setting in settings.items():
         cause = why_not_applicable(name, config, task)
         asks_for_nothing = not setting.value and setting.value == OPTIONS[name].default

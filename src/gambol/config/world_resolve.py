@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from gambol.config.declare import Option, options_of
 from gambol.config.files import read_config_file
-from gambol.config.objects import DistractorOptions, ObjectOptions
+from gambol.config.objects import OBJECT_SETTINGS, DistractorOptions, ObjectOptions
 from gambol.config.resolve import Settings, given_values, parse_value
 from gambol.config.world import (
     CONTROL,
@@ -41,6 +41,7 @@ BUDGET_OPTIONS = frozenset({"minutes", "steps"})
 _VIEW_OPTIONS = ("camera", "state", "action", "size", "stride")  # what a model sees, whichever data it reads
 _GRPO_OPTIONS = ("credit", "keep_motion", "group", "epochs", "clip", "dual_clip", "kl")
 _GRADIENT_BATCH = 4
+_WHERE_NOT_STORED = {"shape_share": 0.0}  # a run that was stored without this option goes on as it was trained
 
 Group = TypeVar("Group")
 Parsed = Mapping[str, Any]  # parsed values by option name, without those that are unset
@@ -163,7 +164,7 @@ def flat(*groups: Any) -> dict[str, Any]:
 def resolve_training(data: Path, given: Parsed, source: SourceModel | None) -> TrainConfig:
     """The config of a new training. `source` is the model that `--init` names."""
     if "objects" not in given:
-        _refuse_idle(given, ("object_count", "recolor"), "without objects")
+        _refuse_idle(given, OBJECT_SETTINGS, "without objects")
     if source is None:
         is_on_cpu = _group(MachineOptions, given).device.startswith("cpu")
         preset = given.get("preset", "tiny" if is_on_cpu else "small")
@@ -243,7 +244,7 @@ def resolve_resumed(
     stored: Mapping[str, Any], changes: Parsed, *, is_tuning: bool, stored_data: str, moved_data: Path | None
 ) -> TrainConfig | TuneConfig:
     """The config of a run that goes on: its `stored` options, with the user's `changes`."""
-    chosen = parse_stored(TUNE_GROUPS if is_tuning else TRAIN_GROUPS, stored)
+    chosen = _WHERE_NOT_STORED | parse_stored(TUNE_GROUPS if is_tuning else TRAIN_GROUPS, stored)
     if BUDGET_OPTIONS & changes.keys():
         chosen = _without_budget(chosen)
     chosen |= changes

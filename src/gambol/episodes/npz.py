@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gambol.config.values import whole
 from gambol.episodes.alignment import is_padding
 from gambol.episodes.boundaries import split_files
 from gambol.episodes.files import reading_metadata
@@ -45,6 +46,7 @@ _CERTAIN_NAMES = ("reward", "rewards", "terminated", "terminations", "is_termina
 _LEAST_PICTURE_SIDE = 16
 _DREAMER_FLAGS = ("is_first", "is_last", "is_terminal")
 _EPISODES_TO_JUDGE = 8
+_MOST_STEPS_PER_ROW = 10_000
 
 
 @dataclass
@@ -74,6 +76,7 @@ def open_npz(paths: Sequence[Path], limits: Limits) -> Source:
             source.fps = float(description["fps"])
             source.action_space = dict(description["action_space"])
             source.observation_space = description.get("observation_space")
+            source.env_steps_per_row = whole(1, _MOST_STEPS_PER_ROW)(description.get("env_steps_per_row", 1))
             # An observation that looks like frames may be a table, a grid of codes or a stack of grey frames.
             source.cameras = [name for name in cameras if name in description["cameras"]]
 

@@ -127,6 +127,7 @@ class Source:
     discounts: str | None = None  # in place of `terminations`: a discount of 0 is an end
     convention: Convention = field(default_factory=Convention)
     fps: float | None = None
+    env_steps_per_row: int = 1  # above 1, each action holds that many of the env's side by side
     action_space: dict[str, Any] | None = None  # a recording's, as `spaces.describe` gives it
     observation_space: dict[str, Any] | None = None
     camera_aliases: dict[str, str] = field(default_factory=dict)  # other names by which a camera may be asked for

@@ -6,9 +6,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gambol.imitation.steps import StepBatch
+from gambol.nets.invariance import heat_map_loss
 from gambol.nets.mlp import MLP
 from gambol.nets.muon import Muon
 from gambol.nets.tensors import to_arrays, to_tensor, to_tensors
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import draw
 from gambol.policy.chunks.keypoints import POINT_SCALE, POINTS
 from gambol.policy.chunks.network import ChunkNetwork
 from gambol.storage import Tree
@@ -27,6 +30,7 @@ _LARGEST_GAIN_CHANGE = 0.1
 _THUMBNAIL_SIDE = 24
 _DECODER_WIDTH = 128
 _REBUILDING_WEIGHT = 1.0
+_INVARIANCE_WEIGHT = 1.0
 _LEAST_THUMBNAIL_STD = 1.0
 
 
@@ -67,8 +71,15 @@ class Learner:
     """Holds the optimiser, and the decoders of the cameras. `examples` are some frames of each camera."""
 
     def __init__(
-        self, network: ChunkNetwork, examples: list[np.ndarray], generator: torch.Generator, *, input_noise: float
+        self,
+        network: ChunkNetwork,
+        examples: list[np.ndarray],
+        generator: torch.Generator,
+        *,
+        input_noise: float,
+        distractors: Distractors | None = None,
     ) -> None:
+        self._distractors = distractors
         self._network = network
         self._device = network.noises.device
         self._input_noise = input_noise
@@ -96,8 +107,11 @@ class Learner:
         motions = [network.states.forward(states[:moving]) - network.states.forward(previous_states)]
 
         rebuilding_losses = []
+        invariance_losses = []
         for camera, decoder in enumerate(self._decoders):
             points, motion = self._see(camera, batch, moving, generator)
+            if self._distractors is not None:
+                invariance_losses.append(self._invariance_loss(camera, batch.frames[camera], generator))
             features.append(points + _POINT_NOISE * noise_sizes * self._normal(generator, points.shape))
             motions.append(motion)
             rebuilding_losses.append(decoder.loss(points, to_tensor(batch.frames[camera], self._device)))
@@ -115,6 +129,10 @@ class Learner:
             rebuilding_loss = torch.stack(rebuilding_losses).mean()
             metrics["rebuilding_loss"] = rebuilding_loss.item()
             loss = loss + _REBUILDING_WEIGHT * rebuilding_loss
+        if invariance_losses:
+            invariance_loss = torch.stack(invariance_losses).mean()
+            metrics["invariance_loss"] = invariance_loss.item()
+            loss = loss + _INVARIANCE_WEIGHT * invariance_loss
         loss.backward()
         return metrics | {"grad_norm": self._optimizer.step(learning_rate)}
 
@@ -144,6 +162,19 @@ class Learner:
         points = points_of(frames)
         with torch.no_grad():
             return points, points[:moving] - points_of(batch.previous_frames[camera][:moving])
+
+    def _invariance_loss(self, camera: int, frames: np.ndarray, generator: np.random.Generator) -> Tensor:
+        """How far objects that are pasted on half of the frames move their heat maps and their points."""
+        assert self._distractors is not None
+        encoder = self._network.encoders[camera]
+        clean = frames[: (len(frames) + 1) // 2]
+        pasted = clean.copy()
+        draw(self._distractors.launch(pasted.shape[1:3], generator, rows=len(pasted)), pasted, time=0)
+        with torch.no_grad():
+            targets = encoder.heat_maps(self._tensor(clean))
+        heat_maps = encoder.heat_maps(self._tensor(pasted))
+        gaps = encoder.points_of(heat_maps) - encoder.points_of(targets)
+        return heat_map_loss(heat_maps, targets) + gaps.abs().mean()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return to_tensor(array, self._device).float()

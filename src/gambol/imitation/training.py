@@ -12,6 +12,7 @@ from gambol.errors import DivergedError, InputError
 from gambol.imitation.learner import Learner
 from gambol.imitation.steps import Steps
 from gambol.imitation.validation import action_errors
+from gambol.objects.gliding import Distractors
 from gambol.policy.chunks.agent import chunk_policy_state
 from gambol.policy.chunks.policy import ChunkPolicy
 from gambol.runs.checkpoint import Checkpoint, Header
@@ -42,7 +43,13 @@ class ImitationJob(Job):
     """
 
     def __init__(
-        self, policy: ChunkPolicy, train: Steps, held_out: Steps | None, options: TrainingOptions, header: Header
+        self,
+        policy: ChunkPolicy,
+        train: Steps,
+        held_out: Steps | None,
+        options: TrainingOptions,
+        header: Header,
+        distractors: Distractors | None = None,
     ) -> None:
         self.policy = policy
         self.train = train
@@ -59,7 +66,10 @@ class ImitationJob(Job):
         self._share_before = 0.0
         generator = torch.Generator().manual_seed(derive_seed(options.seed, "decoders"))
         examples = train.take(train.spread(_EXAMPLE_FRAMES), chunk=1).frames
-        self._learner = Learner(policy.network, examples, generator, input_noise=options.input_noise or 0.0)
+        self._distractors = distractors
+        self._learner = Learner(
+            policy.network, examples, generator, input_noise=options.input_noise or 0.0, distractors=distractors
+        )
 
     @property
     def share_done(self) -> float:
@@ -103,7 +113,8 @@ class ImitationJob(Job):
         return {"policy": chunk_policy_state(self.policy)}
 
     def state_dict(self) -> Tree:
-        return {
+        objects = {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
+        return objects | {
             "learner": self._learner.state_dict(),
             "progress": {"seconds": self.seconds, "data": self._data_digest()},
         }

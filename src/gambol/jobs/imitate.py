@@ -23,6 +23,7 @@ from gambol.imitation.training import ImitationJob
 from gambol.imitation.validation import ERROR_FIGURES, action_errors
 from gambol.jobs.evaluate import Evaluator
 from gambol.nets.tensors import checked_device, torch_threads
+from gambol.objects.gliding import Distractors
 from gambol.policy.chunks.agent import ImitationAgent, rebuild_imitation_agent
 from gambol.policy.chunks.layout import ChunkLayout
 from gambol.policy.chunks.policy import ChunkPolicy
@@ -35,6 +36,8 @@ from gambol.runs.folder import RunFolder
 from gambol.runs.job import Metrics
 from gambol.runs.loop import CHECKPOINT_SECONDS, Callback, ResumePoint, Run, Schedule, find_resume_point
 from gambol.runs.seeds import derive_seed
+from gambol.storage import Tree
+from gambol.training.objects import open_distractors
 
 _LOG_STEPS = 20
 _CLOSING_VALIDATION_STEPS = 4096
@@ -92,7 +95,8 @@ def resume(changes: Mapping[str, Any], moved_data: Path | None, launch: Launch) 
                 action=tuple(layout.action_columns),
             )
             steps = read_steps(open_inputs(data, columns, env=None), config.training.held_out, quiet=launch.quiet)
-            job = ImitationJob(policy, *steps, config.training, _header(data, config))
+            distractors = _distractors(config, stored=point.checkpoint.components.get("objects"))
+            job = ImitationJob(policy, *steps, config.training, _header(data, config), distractors)
             job.restore(point.path, point.checkpoint, has_new_budget="steps" in changes or "minutes" in changes)
             return _learn(job, config, launch, resumed=point)
 
@@ -102,14 +106,23 @@ def _start(data: Path, config: ImitationConfig, launch: Launch, *, resumed: Resu
     device = checked_device(config.training.device)
     env = _look_at_env(config, launch)
     inputs = open_inputs(data, config.columns, env)
+    distractors = _distractors(config, stored=None)
+    if distractors is not None and not inputs.data.cameras:
+        raise InputError("objects are pasted on frames, and this policy has no camera")
     observation_space, routes = observed_space(inputs, config.play.env_keys, has_env=env is not None)
     with torch_threads(config.training.threads):
         train, held_out = read_steps(inputs, config.training.held_out, quiet=launch.quiet)
         layout = survey(inputs, train)
         config = config.settled(has_position_targets=layout.has_position_targets)
         policy = _new_policy(inputs, layout, train, config, observation_space, routes).to(device)
-        job = ImitationJob(policy, train, held_out, config.training, _header(data, config))
+        job = ImitationJob(policy, train, held_out, config.training, _header(data, config), distractors)
         return _learn(job, config, launch, resumed=resumed)
+
+
+def _distractors(config: ImitationConfig, *, stored: Tree | None) -> Distractors | None:
+    if config.objects.objects is None:
+        return None
+    return open_distractors(config.objects, config.training.seed, stored=stored)
 
 
 def _look_at_env(config: ImitationConfig, launch: Launch) -> EnvSpaces | None:

@@ -10,6 +10,7 @@ import torch
 from gambol.config.options import Config
 from gambol.config.signals import EXTRINSIC, extrinsic
 from gambol.errors import GambolError
+from gambol.learn.first_visits import FirstVisits
 from gambol.learn.reward_scale import ALL_ENVS, RewardScale
 from gambol.learn.rollout import Rollout, Summarized, join_rollouts
 from gambol.nets.tensors import to_nested_tensors, to_plain, to_tensor
@@ -39,6 +40,9 @@ class Rewards:
         self._env_strength = extrinsic(config.rewards.signals).strength
         self._fades = config.rewards.fade_signals
         self._successes: deque[bool] = deque(maxlen=_EPISODES_FOR_FADING)
+        self._first_visits = None
+        if config.rewards.first_visits:
+            self._first_visits = FirstVisits([field.name for field in policy.observations.fields], envs=envs)
         self._unlearnt_fragments: list[Rollout] = []
         self._losses: dict[str, float] = {}
         self.scale = RewardScale(envs, config.learn.gamma)
@@ -57,13 +61,15 @@ class Rewards:
             return rewards, {}
         valid = rollout.valid
         transitions = to_transitions(rollout, self._policy)
-        fading = self._fading(rollout)
+        factors = np.full(valid.sum(), self._fading(rollout), np.float32)
+        if self._first_visits is not None:
+            factors *= self._first_visits.mark(rollout, envs)[valid]
         training_batch = transitions if envs == ALL_ENVS else self._gather_fragments(rollout)
         metrics = {f"signals/{EXTRINSIC}/raw_reward": float(rollout.rewards[valid].mean())}
         for column, signal in enumerate(self._signals, start=1):
             scaled, raw = (part.detach().cpu().numpy()[valid] for part in self._score(signal, transitions, envs))
             check_signal_rewards(signal, scaled)
-            rewards[valid, column] = fading * scaled
+            rewards[valid, column] = factors * scaled
             metrics[f"signals/{signal.name}/raw_reward"] = float(raw.mean())
             if training_batch is not None:
                 self._train(signal, training_batch)
@@ -73,11 +79,14 @@ class Rewards:
     def restart(self, envs: np.ndarray) -> None:
         """The envs of this mask have begun new episodes, and no rollout has said so."""
         self.scale.returns[envs] = 0
+        if self._first_visits is not None:
+            self._first_visits.restart(envs)
         for signal in self._signals:
             signal.reset(torch.from_numpy(envs))
 
     def state_dict(self) -> Tree:
-        return {
+        visits = {} if self._first_visits is None else {"first_visits": self._first_visits.state_dict()}
+        return visits | {
             "reward_scale": self.scale.state_dict(),
             "rewarded": list(self._successes),
             "signals": [to_plain(signal.state_dict()) for signal in self._signals],
@@ -86,6 +95,8 @@ class Rewards:
     def load_state_dict(self, state: Tree) -> None:
         self.scale.load_state_dict(state["reward_scale"])
         self._successes.extend(state["rewarded"])
+        if self._first_visits is not None:
+            self._first_visits.load_state_dict(state["first_visits"])
         for signal, signal_state in zip(self._signals, state["signals"], strict=True):
             signal.load_state_dict(to_nested_tensors(signal_state, torch.device("cpu")))
 

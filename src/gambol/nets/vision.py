@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gambol.errors import InputError
+from gambol.nets.invariance import feature_map_loss
 from gambol.nets.mlp import ACTIVATIONS, HIDDEN_GAIN, Dense, initialize_layer
 from gambol.nets.moments import Moments
 from gambol.spaces.observations import Field
@@ -154,9 +155,20 @@ class ImageEncoder(nn.Module):
 
     def encode(self, values: Tensor) -> Tensor:
         """Return the features (batch, features) of what `read` gave."""
+        return self.feature_maps(values)[-1]
+
+    def feature_maps(self, values: Tensor) -> list[Tensor]:
+        """Return each convolution's activations for what `read` gave, and then the features."""
+        maps = []
         for convolution in self._convolutions:
             values = self._activation(convolution.forward(values))
-        return self._activation(self.dense.forward(values.flatten(1)))
+            maps.append(values)
+        return [*maps, self._activation(self.dense.forward(values.flatten(1)))]
+
+    def invariance_loss(self, pasted: Tensor, clean: Tensor) -> Tensor:
+        """How differently it sees stored images with and without pasted objects, in all layers but the first."""
+        layers = [maps.chunk(2) for maps in self.feature_maps(self.read(torch.cat([pasted, clean])))[1:]]
+        return feature_map_loss([own for own, _ in layers], [target for _, target in layers])
 
     def update(self, images: Tensor) -> None:
         """Take some of the images into the running moments."""

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from gambol.config import values
 from gambol.config.data import Size
-from gambol.config.objects import DEFAULT_CAPACITY, MAX_CAPACITY
+from gambol.config.objects import DEFAULT_CAPACITY, MAX_CAPACITY, means_shapes
 from gambol.config.resolve import parse_value
 from gambol.errors import InputError
+from gambol.objects.shapes import random_shapes
 from gambol.objects.sprite import MAX_PIXELS, Sprite, pack, unpack
 from gambol.storage import Tree, check_version, encode_tree, expecting_contents, read_tree, write_atomically
 from gambol.version import __version__
@@ -52,6 +53,13 @@ class ObjectCache:
         self._generator = np.random.default_rng(seed)
         self._sprites: list[Sprite] = []
         self._size: Size = (0, 0)  # of the frames last pushed
+
+    @classmethod
+    def of_shapes(cls, seed: int | None = None) -> Self:
+        """A cache of random polygons, for those who have no video to mine. `seed` is that of its samples."""
+        cache = cls(capacity=len(random_shapes()), seed=seed)
+        cache.add_sprites(random_shapes())
+        return cache
 
     def __len__(self) -> int:
         return len(self._sprites)
@@ -200,7 +208,9 @@ class ObjectCache:
 
 
 def as_cache(objects: ObjectCache | str | os.PathLike[str]) -> ObjectCache:
-    """Return a cache that is ready, given one or its file."""
+    """Return a cache that is ready, given one, its file, or "shapes"."""
+    if means_shapes(objects):
+        return ObjectCache.of_shapes(seed=0)
     cache = ObjectCache.load(objects) if isinstance(objects, str | os.PathLike) else objects
     if not isinstance(cache, ObjectCache):
         raise InputError(f"expected an ObjectCache or its file, got {type(cache).__name__}")

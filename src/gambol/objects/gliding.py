@@ -12,7 +12,7 @@ from gambol.config.data import Size
 from gambol.config.objects import MAX_COUNT
 from gambol.config.resolve import parse_value
 from gambol.errors import InputError
-from gambol.objects.cache import ObjectCache, as_cache
+from gambol.objects.cache import ObjectCache, SpriteSample, as_cache
 from gambol.objects.painting import Gliders, cover, draw
 from gambol.objects.sprite import Sprite
 
@@ -38,29 +38,37 @@ class Distractors:
 
     Each keeps its size and speed as a share of the frame, within limits that keep it in view and the scene visible.
     `recolor` is for objects mined from the scene itself. Otherwise a pasted copy looks exactly like the original.
+    `shape_share` is the chance that a random shape takes an object's place. Until the cache is ready, all are shapes.
     """
 
-    def __init__(self, cache: ObjectCache, count: int = 3, recolor: bool = False) -> None:
+    def __init__(self, cache: ObjectCache, count: int = 3, recolor: bool = False, shape_share: float = 0.0) -> None:
         if not isinstance(cache, ObjectCache):
             raise InputError(f"expected an ObjectCache, got {type(cache).__name__}; ObjectCache.load reads a file")
         self.cache = cache
         self.count = parse_value(values.whole(1, MAX_COUNT), count, "count")
         self._recolor = recolor
+        self._shape_share = parse_value(values.real(0, 1), shape_share, "shape_share")
+        self._shapes = ObjectCache.of_shapes() if self._shape_share else None
         self._fitted = WeakKeyDictionary[Sprite, dict[Size, _Fitted]]()
 
     def __reduce__(self) -> Any:
         """Leave the resized sprites out of a copy, because weak references cannot be pickled."""
-        return type(self), (self.cache, self.count, self._recolor)
+        return type(self), (self.cache, self.count, self._recolor, self._shape_share)
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has anything to launch."""
+        return self.cache.ready or self._shapes is not None
 
     def launch(self, size: Size, random: np.random.Generator, rows: int = 1, within: Size | None = None) -> Gliders:
-        """Draw objects and their paths for `rows` frames of `size`. The cache must be ready.
+        """Draw objects and their paths for `rows` frames of `size`. It must be `ready`.
 
         `within` is the size of crops of those frames, which then get their share of the objects.
         """
         canvas = within or size
         per_row = max(1, round(self.count * math.prod(canvas) / math.prod(size)))
         count = rows * per_row
-        sprites, motions, mirrored = self.cache.sample_sprites(count, random, augment=True)
+        sprites, motions, mirrored = self._sample(count, random)
         fitted = [self._fit(sprite, size) for sprite in sprites]
 
         sizes = np.array([each.size for each in fitted])
@@ -85,6 +93,20 @@ class Distractors:
             boxes=boxes.reshape(rows, per_row, 4),
             paths=np.stack([starts, velocities], axis=1).reshape(rows, per_row, 2, 2),
             tints=tints.reshape(rows, per_row, 3),
+        )
+
+    def _sample(self, count: int, random: np.random.Generator) -> SpriteSample:
+        if self._shapes is None:
+            return self.cache.sample_sprites(count, random, augment=True)
+        mined = random.binomial(count, 1 - self._shape_share) if self.cache.ready else 0
+        objects = self.cache.sample_sprites(mined, random, augment=True)
+        shapes = self._shapes.sample_sprites(count - mined, random, augment=True)
+        sprites = objects.sprites + shapes.sprites
+        order = random.permutation(count)
+        return SpriteSample(
+            sprites=[sprites[index] for index in order.tolist()],
+            motions=np.concatenate([objects.motions, shapes.motions])[order],
+            mirrored=np.concatenate([objects.mirrored, shapes.mirrored])[order],
         )
 
     def _fit(self, sprite: Sprite, size: Size) -> _Fitted:

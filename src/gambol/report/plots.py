@@ -64,6 +64,7 @@ DIAGNOSTICS = {
     "Explained variance": {"train/explained_variance": ""},
     "Approximate KL": {"train/approx_kl": ""},
     "Consistency loss on pasted frames": {"train/consistency_loss": ""},
+    "Encoder's loss on pasted frames": {"train/invariance_loss": ""},
     "Staleness of gradients": {"workers/staleness_mean": "mean of the last 100", "workers/staleness_max": "highest"},
     "Gradient norm": {"train/grad_norm": ""},
 }
@@ -136,6 +137,18 @@ def signals(series: Series) -> list[Chart]:
     charts = {f"Raw reward: {name}": {f"signals/{name}/raw_reward": ""} for name in names}
     charts |= {tag.removeprefix("Losses/"): {tag: ""} for tag in series if tag.startswith("Losses/")}
     return [_reward_shares(series, names), *curves(series, charts)]
+
+
+def by_round(title: str, values: Sequence[float | None]) -> Chart:
+    """Draw one figure for each round of a loop. A round without it leaves a gap."""
+    figure, (axes,) = _figure()
+    rounds = np.arange(1, len(values) + 1)
+    axes.plot(rounds, np.array(values, float), color=_BLUE, linewidth=1.4, marker="o", markersize=4, clip_on=False)
+    axes.set(xlabel="round", xlim=(0.5, len(values) + 0.5), ylim=(0, 1.1 * max(filter(None, values), default=1)))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if title.startswith("Share"):
+        axes.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+    return Chart(title, _data_uri(figure))
 
 
 def chunks(title: str, shown: np.ndarray, starts: np.ndarray, predicted: np.ndarray) -> Chart:

@@ -75,7 +75,7 @@ def _contents(header: Header, results: Mapping[str, Any], examples: Sequence[Exa
         "glossary": world_glossary(results),
         "has_points": any(example.true_points is not None for example in examples),
         "table": world_table(results),
-        "films": [_animation(draw_prediction(*example, context=CONTEXT)) for example in examples],
+        "films": [animation(draw_prediction(*example, context=CONTEXT)) for example in examples],
         "options": _options_by_section(header),
     }
 
@@ -92,7 +92,7 @@ def _options_by_section(header: Header) -> dict[str, dict[str, Any]]:
     return sections
 
 
-def _animation(pictures: Sequence[np.ndarray]) -> str:
+def animation(pictures: Sequence[np.ndarray]) -> str:
     """The data address of an animated PNG, which rests on its last picture."""
     first, *rest = map(Image.fromarray, pictures)
     durations = [1000 // FRAMES_PER_SECOND] * len(rest) + [_LAST_PICTURE_MILLISECONDS]

@@ -15,8 +15,9 @@ AGENT = "agent"
 WORLD = "world"
 TUNING = "tuning"
 IMITATION = "imitation"
+LOOP = "loop"
 POLICY_KINDS = (AGENT, IMITATION)
-_SUBJECT_KEYS = {AGENT: "env", IMITATION: "data", WORLD: "data", TUNING: "data"}
+_SUBJECT_KEYS = {AGENT: "env", IMITATION: "data", WORLD: "data", TUNING: "data", LOOP: "env"}
 
 
 class Header(NamedTuple):

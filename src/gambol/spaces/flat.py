@@ -105,6 +105,30 @@ def one_hot(rows: np.ndarray, choices: np.ndarray, starts: np.ndarray) -> np.nda
     return np.concatenate(features, axis=-1, dtype=np.float32)
 
 
+def spanned_space(choices: np.ndarray, starts: np.ndarray, low: np.ndarray, high: np.ndarray) -> Space | None:
+    """The space that a row's values span. A value with 0 `choices` is continuous."""
+    if len(choices) == 0:
+        return None
+    if not choices.any():
+        return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+    if choices.all() and len(choices) > 1:
+        return spaces.MultiDiscrete(choices, start=starts)
+    parts = [
+        spaces.Discrete(count, start=start) if count else spaces.Box(float(least), float(most), (1,))
+        for count, start, least, most in zip(choices, starts, low, high, strict=True)
+    ]
+    return parts[0] if len(parts) == 1 else spaces.Tuple(parts)
+
+
+def repeated_space(space: Space, times: int) -> Space:
+    """The space of flat rows that hold this many actions side by side."""
+    low, high, is_choice = (np.tile(side, times) for side in value_ranges(space))
+    choices = np.where(is_choice, high - low + 1, 0).astype(np.int64)
+    repeated = space if times == 1 else spanned_space(choices, np.where(is_choice, low, 0).astype(np.int64), low, high)
+    assert repeated is not None
+    return repeated
+
+
 def join_values(arrays: Iterable[np.ndarray]) -> np.ndarray:
     """Concatenate flat arrays as float64. There may be none."""
     return np.concatenate([np.empty(0), *arrays], dtype=np.float64)

@@ -36,7 +36,8 @@ def open_distractors(
         raise InputError("this run's objects were a Python object, and it has no checkpoint that holds them")
     elif options.objects != ONLINE:
         cache = as_cache(str(options.objects) if given is None else given)
-    return Distractors(cache, options.object_count, options.recolor or options.objects == ONLINE)
+    recolor = options.recolor or options.objects == ONLINE
+    return Distractors(cache, options.object_count, recolor=recolor, shape_share=options.shape_share)
 
 
 class TrainingObjects:
@@ -51,8 +52,8 @@ class TrainingObjects:
             self._paster.random.bit_generator.state = stored["pasting"]
 
     def paste(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor] | None:
-        """The observations with objects on their cameras, or None while the cache has too few."""
-        return self._paster(observations) if self._cache.ready else None
+        """The observations with objects on their cameras, or None while there is nothing to paste."""
+        return self._paster(observations) if self._paster.distractors.ready else None
 
     def paste_for_curiosity(self, signals: Sequence[Signal]) -> None:
         """Let each curiosity signal learn to ignore the objects."""

@@ -13,7 +13,7 @@ from gymnasium import Space, spaces
 
 from gambol.errors import InputError
 from gambol.spaces.description import describe, rebuild
-from gambol.spaces.flat import one_hot, value_ranges
+from gambol.spaces.flat import one_hot, spanned_space, value_ranges
 from gambol.spaces.tree import map_leaves
 from gambol.storage import Tree
 from gambol.world.statistics import ColumnStats
@@ -46,7 +46,7 @@ class ActionFeatures:
             high = np.where(is_choice, known_high, high)
         choices = np.where(is_choice & (high - low < MAX_CHOICES), high - low + 1, 0).astype(np.int64)
         starts = np.where(choices > 0, low, 0).astype(np.int64)
-        space = recorded if recorded is not None and stride == 1 else _spanned_space(choices, starts, low, high)
+        space = recorded if recorded is not None and stride == 1 else spanned_space(choices, starts, low, high)
         return cls(space=space, choices=choices, starts=starts, stats=_feature_stats(episodes, choices, starts))
 
     @property
@@ -133,21 +133,6 @@ def _one_hot_parts(choices: np.ndarray) -> dict[int, slice]:
     """For each discrete column of a row, the features that hold it."""
     ends = (choices == 0).sum() + np.cumsum(choices)
     return {int(column): slice(ends[column] - choices[column], ends[column]) for column in np.flatnonzero(choices)}
-
-
-def _spanned_space(choices: np.ndarray, starts: np.ndarray, low: np.ndarray, high: np.ndarray) -> Space | None:
-    """The space that the values span, for data that names none."""
-    if len(choices) == 0:
-        return None
-    if not choices.any():
-        return spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    if choices.all() and len(choices) > 1:
-        return spaces.MultiDiscrete(choices, start=starts)
-    parts = [
-        spaces.Discrete(count, start=start) if count else spaces.Box(float(least), float(most), (1,))
-        for count, start, least, most in zip(choices, starts, low, high, strict=True)
-    ]
-    return parts[0] if len(parts) == 1 else spaces.Tuple(parts)
 
 
 def _with_bounds(space: Space, low: np.ndarray, high: np.ndarray) -> Space:

@@ -6,7 +6,7 @@ from gambol.config.world import ModelOptions
 from gambol.config.world_resolve import flat, stored_group
 from gambol.errors import InputError
 from gambol.nets.tensors import to_arrays, to_tensors
-from gambol.runs.checkpoint import AGENT, Checkpoint
+from gambol.runs.checkpoint import AGENT, LOOP, Checkpoint
 from gambol.storage import Tree, expecting_contents
 from gambol.world.base import WorldNetwork
 from gambol.world.kinds import build_network
@@ -29,6 +29,8 @@ def rebuild_world(path: Path, checkpoint: Checkpoint, *, needs_whole: bool = Tru
     """The network of a checkpoint, on the CPU. `path` is the checkpoint's file, for errors."""
     if checkpoint.header.kind == AGENT:
         raise InputError(f"{path} is an agent, not a world model. `gambol world train` makes one from episodes.")
+    if checkpoint.header.kind == LOOP and "world" not in checkpoint.components:
+        raise InputError(f"{path} is of a loop that has not yet fitted a model. Go on with `gambol resume`.")
     with expecting_contents(path):
         state = checkpoint.components["world"]
         if needs_whole and not state["is_whole"]:

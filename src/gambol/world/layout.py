@@ -27,7 +27,7 @@ class Layout:
 
     cameras: list[str]
     size: Size  # (0, 0) without a camera
-    stride: int
+    stride: int  # the env's steps in one of the model
     fps: float | None
     actions: ActionFeatures
     state_names: list[str]
@@ -37,7 +37,7 @@ class Layout:
 
     @classmethod
     def measure(cls, data: Episodes, clips: Clips, *, stride: int) -> Self:
-        """Measure the episodes that these clips come from."""
+        """Measure the episodes that these clips come from. `stride` is the one that they are read with."""
         if (data.state_dim or 0) > MAX_STATE:
             raise InputError(f"the state has {data.state_dim:,} values; the limit is {MAX_STATE:,}")
         action_rows = partial(episode_rows, clips, "actions")
@@ -45,7 +45,7 @@ class Layout:
         return cls(
             cameras=data.cameras,
             size=data.size or (0, 0),
-            stride=stride,
+            stride=stride * data.source.env_steps_per_row,
             fps=data.fps,
             actions=ActionFeatures.measure(action_rows, data.whole_actions, data.action_space, stride=stride),
             state_names=data.state_names,
@@ -56,7 +56,7 @@ class Layout:
 
     def widened(self, data: Episodes, clips: Clips) -> Self:
         """The layout for learning from other data as well: its actions, rewards and ends are all within range."""
-        other = Layout.measure(data, clips, stride=self.stride)
+        other = Layout.measure(data, clips, stride=data.reader.options.stride)
         return replace(
             self,
             actions=self.actions.widened(other.actions, partial(episode_rows, clips, "actions")),

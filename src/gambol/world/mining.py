@@ -4,7 +4,7 @@ from itertools import islice, product
 
 from gambol.config.objects import MiningOptions
 from gambol.episodes import Clips, Episodes
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 from gambol.objects import ObjectCache
 from gambol.objects.mining import Miner
 from gambol.progress import progress
@@ -24,8 +24,13 @@ def mine_training_clips(cache: ObjectCache, episodes: Episodes, train: Clips, *,
             advance(len(cache) - before)
             if len(cache) == cache.capacity or miner.tally.frames >= _MAX_FRAMES:
                 break
-    if not cache.ready:
-        raise InputError(
-            f"found only {len(cache)} moving objects in {miner.tally.frames:,} frames of {episodes.path}. "
-            "Mining needs a still camera; give --objects a file from `gambol objects mine`."
-        )
+
+
+def check_enough_objects(cache: ObjectCache, episodes: Episodes, *, has_shapes: bool) -> None:
+    """If mining has found too few, say that only shapes will be pasted, or without those, refuse."""
+    if cache.ready:
+        return
+    found = f"only {len(cache)} moving objects in {episodes.path}"
+    if not has_shapes:
+        raise InputError(f"found {found}. Mining needs a still camera; give --objects a file, or shapes.")
+    log.warning(f"Mining found {found}, so only random shapes are pasted. Mining needs a still camera.")

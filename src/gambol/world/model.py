@@ -21,7 +21,7 @@ from gambol.config.world_resolve import SourceModel, parse_search, stored_group
 from gambol.envs import TensorEnv
 from gambol.envs.viewer import SeenByModel
 from gambol.errors import InputError
-from gambol.runs.checkpoint import Checkpoint, Header
+from gambol.runs.checkpoint import Checkpoint, Header, parse_header
 from gambol.runs.saved import find_checkpoint, save_alone
 from gambol.spaces.flat import unflatten_action
 from gambol.world import fsq
@@ -49,6 +49,7 @@ from gambol.world.search import CRITERIA, search
 from gambol.world.task import ImaginedTask
 
 PathLike = str | os.PathLike[str]
+TRAINED_AS = "trained_as"  # in a loop's checkpoint: the header and the step of the run that fitted its model
 _MAX_CANDIDATES = 4096
 _MAX_PLAN_STEPS = 1024
 _MAX_TEMPERATURE = 100
@@ -373,6 +374,9 @@ class WorldModel:
 def rebuild_model(path: Path, stored: Checkpoint) -> WorldModel:
     """The model of a checkpoint, on the CPU."""
     network, provenance = rebuild_world(path, stored)
+    if TRAINED_AS in stored.components:
+        trained_as = stored.components[TRAINED_AS]
+        return WorldModel(network, provenance, parse_header(trained_as, path), trained_as["step"])
     return WorldModel(network, provenance, stored.header, stored.step)
 
 

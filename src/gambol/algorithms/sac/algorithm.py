@@ -24,8 +24,9 @@ from gambol.errors import InputError, log
 from gambol.explore import Noise
 from gambol.learn.algorithm import Acting, OffPolicyAlgorithm
 from gambol.learn.backend import why_not_compiled
+from gambol.learn.consistency import Augment, InvarianceLoss
 from gambol.learn.rollout import Rollout
-from gambol.nets.tensors import to_tensor
+from gambol.nets.tensors import to_tensor, to_tensors
 from gambol.policy.network import MAX_PARAMETERS, Policy
 from gambol.runs.folder import RunFolder
 from gambol.runs.seeds import derive_seed
@@ -76,6 +77,7 @@ class SAC(OffPolicyAlgorithm, SACActing):
         self.generator = np.random.default_rng(derive_seed(config.run.seed, "replay"))
         self.replay = ReplayMemory(config, policy, signals, supply, self.generator)
         self.learner = self._make_learner()
+        self._invariance: InvarianceLoss | None = None
         self._kernel = None
         if self.backend.is_compiled:
             from gambol.algorithms.sac.compiled.update import CompiledUpdate
@@ -113,6 +115,9 @@ class SAC(OffPolicyAlgorithm, SACActing):
         if options.demos is not None:
             parts.append(f"half of each batch is from {options.demos}")
         return {"replay": "; ".join(parts)}
+
+    def augment_with(self, augment: Augment) -> None:
+        self._invariance = InvarianceLoss(self.policy, augment)
 
     def start(self) -> None:
         """With `cloning`, a new actor is fitted to the demonstrations, so that its first episodes have a purpose."""
@@ -166,6 +171,8 @@ class SAC(OffPolicyAlgorithm, SACActing):
         metrics = self.learner.metrics()
         self.check_finite(np.array(list(metrics.values())), weights=self.learner.actor_optimizer.weights)
         metrics |= {"train/learning_rate": learning_rate, "train/n_updates": self.learner.updates}
+        if self._invariance is not None:
+            metrics |= self._invariance.take_metrics()
         return metrics | self.replay.metrics()
 
     def learning_rate(self, remaining: float) -> float:
@@ -263,4 +270,8 @@ class SAC(OffPolicyAlgorithm, SACActing):
             next_features=next_features,
         )
         noise = to_tensor(self._white_noise(len(drawn.rewards)), device)
-        self.learner.update(batch, noise, learning_rate, trains_actor=self._trains_actor)
+        encoder_loss: torch.Tensor | float = 0.0
+        if self._invariance is not None:
+            images = {field.name: drawn.states.observations[field.name] for field in policy.cameras}
+            encoder_loss = self._invariance(to_tensors(images, device))
+        self.learner.update(batch, noise, learning_rate, trains_actor=self._trains_actor, encoder_loss=encoder_loss)

@@ -88,15 +88,23 @@ class Learner:
         """The next update's rate for a moving average. It starts as a plain mean, which forgets the initial value."""
         return max(rate, 1 / (self.updates + 1))
 
-    def update(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float, *, trains_actor: bool = True) -> None:
+    def update(
+        self,
+        batch: Batch[Tensor],
+        noise: Tensor,
+        learning_rate: float,
+        *,
+        trains_actor: bool = True,
+        encoder_loss: Tensor | float = 0.0,
+    ) -> None:
         """Learn from one batch. `noise` (2, batch, dims) is white: for the next actions, then for the actor's own.
 
-        Without `trains_actor`, only the critics learn.
+        Without `trains_actor`, only the critics learn. `encoder_loss` is a mean, which is added to the critics' loss.
         """
         if self.settings.pessimism is None:
             self.pessimism.masked_fill_((batch.discounts == 0).any(), 1)
         target_rate = self.running_rate(self.settings.target_rate)
-        self._update_critics(batch, noise[0], learning_rate)
+        self._update_critics(batch, noise[0], learning_rate, encoder_loss)
         self._update_targets(target_rate)
         if trains_actor and self.updates % self.settings.actor_period == 0:
             self._update_actor(batch.features.detach(), noise[1], learning_rate)
@@ -191,12 +199,14 @@ class Learner:
         probabilities = critics.forward(features, actions).softmax(-1)
         return pessimistic_mixture(probabilities, self.support, self.pessimism)
 
-    def _update_critics(self, batch: Batch[Tensor], noise: Tensor, learning_rate: float) -> None:
+    def _update_critics(
+        self, batch: Batch[Tensor], noise: Tensor, learning_rate: float, encoder_loss: Tensor | float
+    ) -> None:
         losses = self.critic_loss(batch, noise)
         optimizers = [self.critic_optimizer]
         if self.encoder_optimizer is not None:
             optimizers.append(self.encoder_optimizer)
-        _descend(losses.sum(), optimizers, learning_rate)
+        _descend(losses.sum() + losses.numel() * encoder_loss, optimizers, learning_rate)
         for layer in self.critics.hidden:
             normalize_rows(layer.weight)
         self.figures[0] = losses.detach().mean()

@@ -106,5 +106,5 @@ REFUSED = {
     "normalize_reward": "cannot change for sac, whose critics need returns that fit their bins",
     "ratio": "applies only to algorithms that learn from the likelihood of their past actions, such as ppo",
     "fade_signals": "cannot apply to sac, which replays old steps. Lower the signal's strength, or take --algo ppo",
-    "objects": "cannot apply to sac. Take --algo ppo",
+    "first_visits": "cannot apply to sac, which replays old steps. Take the signal e3b, or --algo ppo",
 }

@@ -16,7 +16,7 @@ from gambol.training.world_run import WorldLaunch, WorldRun
 from gambol.world.control.network import ControlNetwork
 from gambol.world.data import open_for_model, open_for_new_model, split_for_learning
 from gambol.world.initialization import adapted_network, new_network
-from gambol.world.mining import mine_training_clips
+from gambol.world.mining import check_enough_objects, mine_training_clips
 from gambol.world.model import WorldModel
 from gambol.world.network import VideoNetwork
 from gambol.world.stages import DynamicsStage, LatentStage, PointStage, Stage, TokenizerStage
@@ -46,6 +46,7 @@ def train(
         network = adapted_network(source.network, config.model, data, split.train)
     if objects is not None and config.objects.objects == ONLINE:
         mine_training_clips(objects, data.episodes, split.train, quiet=launch.quiet)
+        check_enough_objects(objects, data.episodes, has_shapes=config.objects.shape_share > 0)
 
     run = WorldRun(WORLD, config, network, provenance, split, launch)
     return run_training(run, config, objects=None if objects is None else objects.state_dict())
@@ -61,7 +62,7 @@ def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) ->
     make_dynamics: Callable[[], Stage]
     if isinstance(network, ControlNetwork):
         make_encoder = partial(PointStage, network, *arguments, distractors=distractors, process_group=group)
-        make_dynamics = partial(LatentStage, network, *arguments, process_group=group)
+        make_dynamics = partial(LatentStage, network, *arguments, distractors=distractors, process_group=group)
     else:
         assert isinstance(network, VideoNetwork)
         make_encoder = partial(TokenizerStage, network, *arguments, distractors=distractors, process_group=group)

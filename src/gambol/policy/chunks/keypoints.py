@@ -58,6 +58,13 @@ class KeypointEncoder(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return the points (batch, POINTS, 2) of float frames (batch, H, W, 3) in 0…255."""
+        return self.points_of(self.heat_maps(frames))
+
+    def points_of(self, heat_maps: Tensor) -> Tensor:
+        return heat_maps.softmax(dim=2) @ self.cells
+
+    def heat_maps(self, frames: Tensor) -> Tensor:
+        """Return the logits (batch, POINTS, cells) of the same frames."""
         # The first convolution has no padding, so it can standardise the colours through its weights.
         weight = self.patches.weight.view(_CHANNELS, _PATCH, _PATCH, 3) * self.scale
         bias = self.patches.bias - (weight * self.mean).sum(dim=(1, 2, 3))
@@ -68,7 +75,7 @@ class KeypointEncoder(nn.Module):
             update = functional.conv2d(maps, weight, layer.bias, stride, _KERNEL // 2).relu_()
             maps = update if stride > 1 else maps + update
         heat = self.heat.forward(maps.permute(0, 2, 3, 1).flatten(1, 2))
-        return heat.transpose(1, 2).softmax(dim=2) @ self.cells
+        return heat.transpose(1, 2)
 
 
 class CameraReader(nn.Module):

@@ -40,6 +40,7 @@ def _why_not_on_device(setup: TrainingSetup, algorithm: Algorithm) -> str | None
         "one env takes turns with its evaluations": has_one_env(config),
         "--wrappers work on arrays; wrap the simulator in its factory instead": bool(setup.supply.source.wrappers),
         "--objects mines and pastes there": config.objects.objects is not None,
+        "--first-visits counts observations there": config.rewards.first_visits,
     }
     for obstacle, is_met in obstacles.items():
         if is_met:

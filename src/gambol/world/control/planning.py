@@ -61,6 +61,14 @@ def latent_distances(latents: Tensor, goal: Goal) -> Tensor:
     return ((latents - goal.latent[:, None]).square() * weights[:, None]).sum(dim=2).sqrt()
 
 
+def goal_costs(goal: Goal, rollouts: Rollouts) -> Tensor:
+    """How far each future stays from its goal, most of all at its end."""
+    distances = latent_distances(rollouts.latents, goal.select(rollouts.problems))
+    if rollouts.log_steps is not None:
+        distances = distances + _LEARNT_WEIGHT * rollouts.log_steps
+    return distances[:, -1] + _RUNNING_WEIGHT * distances.mean(dim=1)
+
+
 def _gives_whole_parts(network: ControlNetwork, goal: Goal) -> bool:
     is_given = network.units.states_of(goal.is_given)
     return bool((is_given == is_given[:, :1]).all())
@@ -78,10 +86,7 @@ def _costs(
         return reward_costs(network.layout, rollouts.rewards, rollouts.ends)
     costs = rollouts.rewards.new_zeros(len(rollouts.problems))
     if goal is not None:
-        distances = latent_distances(rollouts.latents, goal.select(rollouts.problems))
-        if rollouts.log_steps is not None:
-            distances = distances + _LEARNT_WEIGHT * rollouts.log_steps
-        costs += distances[:, -1] + _RUNNING_WEIGHT * distances.mean(dim=1)
+        costs += goal_costs(goal, rollouts)
     if objective.cost is not None:
         costs += objective.user_costs(_candidates(network, context, start, rollouts), network.device)
     return costs

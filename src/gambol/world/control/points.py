@@ -44,6 +44,10 @@ class PointEncoder(nn.Module):
 
     def forward(self, foreground: Tensor) -> Tensor:
         """Return the (N, points, 2) points of (N, 3, H, W) frames, from which the background has been subtracted."""
+        return self.points_of(self.heat_maps(foreground))
+
+    def heat_maps(self, foreground: Tensor) -> Tensor:
+        """Return the logits (N, points, cells) of the same frames."""
         if any(self._padding):
             foreground = functional.pad(foreground, self._padding)
         weight = _as_filters(self.patches, self._patch) * _CONTRAST
@@ -52,8 +56,11 @@ class PointEncoder(nn.Module):
             assert isinstance(layer, Linear)
             maps = maps + functional.conv2d(maps, _as_filters(layer, _KERNEL), layer.bias, padding=_KERNEL // 2).relu_()
         heat = _SHARPNESS * self.heat.forward(maps.permute(0, 2, 3, 1).flatten(1, 2))
-        with torch.autocast(heat.device.type, enabled=False):  # bfloat16 would round a point to a quarter of a pixel
-            return heat.float().transpose(1, 2).softmax(dim=2) @ self.cells
+        return heat.float().transpose(1, 2)
+
+    def points_of(self, heat_maps: Tensor) -> Tensor:
+        with torch.autocast(heat_maps.device.type, enabled=False):  # bfloat16 would round to a quarter of a pixel
+            return heat_maps.softmax(dim=2) @ self.cells
 
 
 class PointDecoder(nn.Module):

@@ -48,25 +48,26 @@ def search(
     steps: int,
     goal: Goal | None = None,
     guess: Tensor | None = None,
+    std: float | None = None,
 ) -> Tensor:
     """Return the features (B, steps, features) of the cheapest actions that the search finds for each of B moments.
 
     With a `goal` the proposal guides the search. `guess` is up to `steps` actions for each, which compete too.
-    Without a goal, the search also starts from them.
+    Without a goal, the search also starts from them. `std` is that of the first variations, in the data's offsets.
     """
     count = len(start.latent)
     features = network.layout.actions.features
     problems = torch.arange(count, device=network.device)
     random = np.random.default_rng(options.seed)
     mean = start.latent.new_zeros(count, 1, steps, features)
-    std = torch.full_like(mean, _STD_WITHOUT_PROPOSAL if goal is None else _STD_AROUND_PROPOSAL)
+    spread = torch.full_like(mean, std or (_STD_WITHOUT_PROPOSAL if goal is None else _STD_AROUND_PROPOSAL))
     guessed = None if guess is None else _variations_of(network, start, guess[:, :steps], goal, steps=steps)
     if guessed is not None and goal is None:
         mean = guessed[:, None]
     best = guessed
     for _ in range(options.iterations):
         noise = _coloured_noise((count, options.population, steps, features), beta=options.noise, random=random)
-        variations = mean + std * (to_tensor(noise, network.device) @ network.units.correlation_root)
+        variations = mean + spread * (to_tensor(noise, network.device) @ network.units.correlation_root)
         variations[:, 0] = mean[:, 0]
         if best is not None:
             variations[:, -1] = best
@@ -75,7 +76,7 @@ def search(
         elites = variations[problems[:, None], cheapest]
         best = elites[:, 0]
         mean = mean.lerp(elites.mean(dim=1, keepdim=True), 1 - _MOMENTUM)
-        std = std.lerp(elites.std(dim=1, keepdim=True, correction=0), 1 - _MOMENTUM)
+        spread = spread.lerp(elites.std(dim=1, keepdim=True, correction=0), 1 - _MOMENTUM)
     return actions[problems, cheapest[:, 0]]
 
 

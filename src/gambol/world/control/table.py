@@ -1,5 +1,6 @@
 """A data set as rows of latents in memory, from which the networks on latents learn without reading a frame."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def read_table(network: ControlNetwork, clips: Clips) -> Table:
     rewards = column("rewards", 1)
     ends = column("terminated", 1)
     return Table(
-        points=_find_all_points(network, clips, firsts, lengths),
+        points=find_all_points(network, clips),
         states=tensor(None if states is None else layout.state.standardize(states)),
         actions=tensor(None if actions is None else layout.actions.encode(actions)),
         rewards=None
@@ -65,8 +66,16 @@ def read_table(network: ControlNetwork, clips: Clips) -> Table:
     )
 
 
-def _find_all_points(network: ControlNetwork, clips: Clips, firsts: np.ndarray, lengths: np.ndarray) -> Tensor:
-    """Cover each span with clips that lie end to end. Its last clip may overlap the one before."""
+@torch.no_grad()
+def find_all_points(
+    network: ControlNetwork, clips: Clips, change: Callable[[np.ndarray], None] | None = None
+) -> Tensor:
+    """The points of each row of a table. `change` may first paint on each camera's (B, T, H, W, 3) frames.
+
+    Each span is covered with clips that lie end to end. Its last clip may overlap the one before.
+    """
+    lengths = clips.spans[:, 2] - clips.spans[:, 1]
+    firsts = lengths.cumsum() - lengths
     points = torch.empty(int(lengths.sum()), len(network.cameras), network.options.points, 2, device=network.device)
     if not network.cameras:
         return points
@@ -76,7 +85,11 @@ def _find_all_points(network: ControlNetwork, clips: Clips, firsts: np.ndarray, 
     first_rows = np.concatenate([first + own for first, own in zip(firsts, starts, strict=True)])
     size = max(1, network.frames_at_once // clips.length)
     for done in range(0, len(numbers), size):
-        found = network.find_points(network.frames_of(clips.take(numbers[done : done + size])))
+        batch = clips.take(numbers[done : done + size])
+        if change is not None:
+            for frames in batch.frames.values():
+                change(frames)
+        found = network.find_points(network.frames_of(batch))
         for first, own in zip(first_rows[done : done + size].tolist(), found, strict=True):
             points[first : first + clips.length] = own
     return points

@@ -1,5 +1,7 @@
 """The second stage of the control model: the dynamics and the proposal learn from the frozen encoder's latents."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,10 +9,13 @@ from torch.nn import functional
 
 from gambol.config.world import TrainOptions
 from gambol.nets.tensors import to_tensor
+from gambol.objects.gliding import Distractors
+from gambol.objects.painting import draw
 from gambol.runs.job import Metrics
+from gambol.storage import Tree
 from gambol.world.control.dynamics import Goal, Moment
 from gambol.world.control.network import ControlNetwork
-from gambol.world.control.table import Table, read_table
+from gambol.world.control.table import Table, find_all_points, read_table
 from gambol.world.metrics import accumulate
 from gambol.world.process_group import SINGLE_PROCESS, ProcessGroup
 from gambol.world.splits import Split
@@ -26,10 +31,15 @@ _OUTCOME_WEIGHT = 0.5
 _PROPOSAL_WEIGHT = 0.5
 _VALIDATION_ROWS_PER_CLIP = 16
 _VALIDATION_SEED = 0
+_PASTING_SEED = 0
 
 
 class LatentStage(Stage):
-    """Regression with an absolute error, which lets a thing that was not touched stay exactly where it is."""
+    """Regression with an absolute error, which lets a thing that was not touched stay exactly where it is.
+
+    With distractors, half of the samples start from the points of pasted frames, and still lead to the clean ones. So
+    the networks learn to put right the points that an object has drawn away or hidden.
+    """
 
     name = "latent"
 
@@ -39,6 +49,7 @@ class LatentStage(Stage):
         split: Split,
         options: TrainOptions,
         *,
+        distractors: Distractors | None = None,
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         trained = nn.ModuleList([network.dynamics, network.proposal])
@@ -49,7 +60,12 @@ class LatentStage(Stage):
         if not network.units.is_fitted:  # otherwise the weights already depend on the units
             has_next = to_tensor(train.has_next, network.device)
             network.units.fit(train.points, train.states, train.actions, has_next=has_next)
-        self._train = _Source(network, train)
+        self._distractors = distractors
+        pasted_points = None
+        if distractors is not None:
+            paste = partial(_paste, distractors, np.random.default_rng(_PASTING_SEED))
+            pasted_points = find_all_points(network, split.train, paste)
+        self._train = _Source(network, train, pasted_points)
         self._validation = _Source(network, read_table(network, split.validation))
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
@@ -68,14 +84,24 @@ class LatentStage(Stage):
         accumulate(totals, self._validation.losses(count * _VALIDATION_ROWS_PER_CLIP, random, SINGLE_PROCESS), weight=1)
         return totals
 
+    def extras(self) -> Tree:
+        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
+
+
+def _paste(distractors: Distractors, random: np.random.Generator, clips: np.ndarray) -> None:
+    gliders = distractors.launch(clips.shape[2:4], random, rows=len(clips))
+    for time in range(clips.shape[1]):
+        draw(gliders, clips[:, time], time)
+
 
 class _Source:
     """The losses on moments that are drawn from one table."""
 
-    def __init__(self, network: ControlNetwork, table: Table) -> None:
+    def __init__(self, network: ControlNetwork, table: Table, pasted_points: Tensor | None = None) -> None:
         self._network = network
         self._table = table
         self._latents = network.units.join(table.points, table.states)
+        self._pasted = None if pasted_points is None else network.units.join(pasted_points, table.states)
         self._starts = np.flatnonzero(table.has_next)
 
     def losses(self, count: int, random: np.random.Generator, group: ProcessGroup) -> dict[str, Tensor]:
@@ -92,12 +118,20 @@ class _Source:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return to_tensor(array, self._network.device)
 
+    def _seen(self, rows: np.ndarray) -> Tensor:
+        """The latents of these rows. With distractors, every second one is that of its pasted frame."""
+        index = self._tensor(rows)
+        latents = self._latents[index]
+        if self._pasted is not None:
+            latents[1::2] = self._pasted[index[1::2]]
+        return latents
+
     def _moment(self, rows: np.ndarray, *, forgets_last_action: np.ndarray) -> Moment:
         """An episode's first moment follows itself, as a scene at rest does."""
         before = np.maximum(rows - 1, self._table.firsts[rows])
         return Moment(
-            latent=self._latents[self._tensor(rows)],
-            previous=self._latents[self._tensor(before)],
+            latent=self._seen(rows),
+            previous=self._seen(before),
             last_action=self._table.actions[self._tensor(before)],
             knows_last_action=self._tensor((before < rows) & ~forgets_last_action)[:, None].float(),
         )

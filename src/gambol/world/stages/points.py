@@ -10,6 +10,7 @@ from torch.nn import functional
 from gambol.config.world import TrainOptions
 from gambol.episodes import Clips
 from gambol.motion.regions import RegionOptions, find_regions
+from gambol.nets.invariance import heat_map_loss
 from gambol.nets.tensors import frames_to_tensor, to_tensor
 from gambol.objects.gliding import Distractors
 from gambol.objects.painting import draw
@@ -39,6 +40,9 @@ _DILATION = 3
 # painting nothing is a local optimum: a thing covers few of the pixels near a point that has not yet found it.
 _FIRST_HUBER_BETA = 1.0
 _LAST_HUBER_BETA = 0.1
+_PASTED_FRAMES = 2  # of each sample
+_HEAT_MAP_WEIGHT = 0.02
+_PASTED_POINT_WEIGHT = 0.1
 _VALIDATION_SEED = 0
 
 
@@ -49,7 +53,7 @@ class _Samples(NamedTuple):
     draws: np.ndarray  # (N, pixels), uniform in [0, 1), which choose the pixels
     shifts: np.ndarray  # (N, 3, 2), in pixels
     angles: np.ndarray  # (N,), by which each sample's first frame is turned
-    pasted: np.ndarray | None = None  # the frames as the encoder sees them, if some have distractors
+    pasted: np.ndarray | None = None  # copies of each sample's first frames, with distractors
 
 
 class PointStage(Stage):
@@ -60,6 +64,8 @@ class PointStage(Stage):
 
     The points must also turn with a picture that is turned, as they would if the camera rolled. Otherwise a point takes
     whichever end of a thing is lowest, say, and jumps to another end when the thing turns.
+
+    With distractors, a frame's heat maps and points must stay as they are when those are pasted on it.
     """
 
     name = "points"
@@ -108,16 +114,12 @@ class PointStage(Stage):
         return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
 
     def _with_distractors(self, samples: _Samples, random: np.random.Generator) -> _Samples:
-        """Paste on half of what the encoder sees. The frames to rebuild stay clean, so the points ignore them."""
         if self._distractors is None:
             return samples
-        pasted = samples.frames.copy()
-        rows = pasted.reshape(-1, *pasted.shape[2:])[: (len(pasted) * _FRAMES + 1) // 2]
-        draw(
-            self._distractors.launch(self.network.layout.size, self.process_group.spawn(random), rows=len(rows)),
-            rows,
-            0,
-        )
+        pasted = samples.frames[:, :_PASTED_FRAMES].copy()
+        rows = pasted.reshape(-1, *pasted.shape[2:])
+        gliders = self._distractors.launch(self.network.layout.size, self.process_group.spawn(random), rows=len(rows))
+        draw(gliders, rows, time=0)
         return samples._replace(pasted=pasted)
 
     def _draw(
@@ -147,13 +149,12 @@ class PointStage(Stage):
     def _losses(self, camera: Camera, samples: _Samples, *, progress: float) -> dict[str, Tensor]:
         network = self.network
         frames = frames_to_tensor(samples.frames, network.device)
-        seen = frames if samples.pasted is None else frames_to_tensor(samples.pasted, network.device)
         pixels = self._choose_pixels(frames, to_tensor(samples.draws, network.device))
         truth = frames.movedim(2, -1).flatten(2, 3).take_along_dim(pixels[:, None, :, None], dim=2)
         background = camera.background.flatten(1).T[pixels]
         with network.autocast():
-            points = self._find_shifted_points(camera, seen, samples.shifts)
-            turn_loss = _turn_loss(camera, seen[:, 0], points[:, 0], to_tensor(samples.angles, network.device))
+            heat_maps, points = self._encode_shifted(camera, frames, samples.shifts)
+            turn_loss = _turn_loss(camera, frames[:, 0], points[:, 0], to_tensor(samples.angles, network.device))
             colours = camera.decoder.forward(
                 network.pixels[pixels].repeat_interleave(_FRAMES, dim=0),
                 points.flatten(0, 1),
@@ -165,23 +166,18 @@ class PointStage(Stage):
         beta = _FIRST_HUBER_BETA * (_LAST_HUBER_BETA / _FIRST_HUBER_BETA) ** progress
         turn_weight = _FIRST_TURN_WEIGHT * (_LAST_TURN_WEIGHT / _FIRST_TURN_WEIGHT) ** progress
         errors = _huber(gaps, beta=beta)
+        losses = {"turn_loss": turn_loss}
+        if samples.pasted is not None:
+            losses["invariance_loss"] = self._invariance_loss(camera, samples, heat_maps, points)
+        encoder_loss = turn_weight * turn_loss + losses.get("invariance_loss", 0)
         if self._options.loss == "global":
-            return {
-                "loss": errors.mean() + _GLOBAL_LOSS_SHARE * turn_weight * turn_loss,
-                "global_loss": errors.mean(),
-                "turn_loss": turn_loss,
-            }
+            losses["global_loss"] = errors.mean()
+            return {"loss": errors.mean() + _GLOBAL_LOSS_SHARE * encoder_loss} | losses
         global_loss = errors[:, :, :_PIXELS_ANYWHERE].mean()
         roi_loss = errors[:, :, _PIXELS_ANYWHERE:].mean()
         delta_loss = _huber(gaps[:, 1, -_PIXELS_OF_CHANGE:] - gaps[:, 0, -_PIXELS_OF_CHANGE:], beta=beta).mean()
-        loss = global_loss + _REGION_WEIGHT * roi_loss + _DELTA_WEIGHT * delta_loss + turn_weight * turn_loss
-        return {
-            "loss": loss,
-            "global_loss": global_loss,
-            "roi_loss": roi_loss,
-            "delta_loss": delta_loss,
-            "turn_loss": turn_loss,
-        }
+        loss = global_loss + _REGION_WEIGHT * roi_loss + _DELTA_WEIGHT * delta_loss + encoder_loss
+        return {"loss": loss, "global_loss": global_loss, "roi_loss": roi_loss, "delta_loss": delta_loss} | losses
 
     def _choose_pixels(self, frames: Tensor, draws: Tensor) -> Tensor:
         """The numbers (N, pixels) of the pixels that each sample's three frames are compared at."""
@@ -196,8 +192,19 @@ class PointStage(Stage):
             pixels[:, part] = torch.searchsorted(counts, ranks, right=True).clamp_(max=area - 1)
         return pixels
 
-    def _find_shifted_points(self, camera: Camera, frames: Tensor, shifts: np.ndarray) -> Tensor:
-        """Show the encoder each frame a little shifted, and shift its points back.
+    def _invariance_loss(self, camera: Camera, samples: _Samples, heat_maps: Tensor, points: Tensor) -> Tensor:
+        """How far the pasted frames' heat maps and points lie from these, which are those of the clean frames."""
+        assert samples.pasted is not None
+        own = np.s_[:, :_PASTED_FRAMES]
+        with self.network.autocast():
+            pasted_maps, pasted_points = self._encode_shifted(
+                camera, frames_to_tensor(samples.pasted, self.network.device), samples.shifts[own]
+            )
+        map_loss = heat_map_loss(pasted_maps.flatten(0, 1), heat_maps[own].flatten(0, 1))
+        return _HEAT_MAP_WEIGHT * map_loss + _PASTED_POINT_WEIGHT * (pasted_points - points[own].detach()).abs().mean()
+
+    def _encode_shifted(self, camera: Camera, frames: Tensor, shifts: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Show the encoder each frame a little shifted. Return its heat maps, and its points shifted back.
 
         Points then follow things between the cells of a heat map too, and cannot be a code for the frame's place.
         """
@@ -207,7 +214,9 @@ class PointStage(Stage):
         for row, shift in enumerate(flat_shifts.tolist()):
             shifted[row] = foreground[row].roll(shift, dims=(1, 2))
         back = to_tensor((2 * flat_shifts / max(frames.shape[-2:])).astype(np.float32), frames.device)
-        return (camera.encoder.forward(shifted) - back[:, None]).unflatten(0, frames.shape[:2])
+        heat_maps = camera.encoder.heat_maps(shifted)
+        points = camera.encoder.points_of(heat_maps) - back[:, None]
+        return heat_maps.unflatten(0, frames.shape[:2]), points.unflatten(0, frames.shape[:2])
 
 
 def _turn_loss(camera: Camera, frames: Tensor, points: Tensor, angles: Tensor) -> Tensor:

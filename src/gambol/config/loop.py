@@ -1,0 +1,126 @@
+"""The options of `gambol world loop`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gambol.config import data, values
+from gambol.config.declare import option, options_of
+from gambol.config.files import read_config_file
+from gambol.config.objects import OBJECT_SETTINGS, ONLINE
+from gambol.config.options import MAX_STEPS, OPTIONS
+from gambol.config.resolve import Setting, Settings, given_values
+from gambol.config.values import automatic, optional, real, switch, whole
+from gambol.config.world import CONTROL, TRAIN_GROUPS, MachineOptions, OutOptions, table_of
+from gambol.config.world_resolve import flat, parse_given
+from gambol.errors import InputError
+
+_HELD_OUT = 0.03
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """The loop"""
+
+    steps: int = option(150_000, whole(1, MAX_STEPS), "env steps in all")
+    minutes: float = option(30, real(0, 1e6, above=True), "in all, of which acting may take half")
+    updates: int | None = option(
+        None, optional(whole(1, MAX_STEPS)), "of the model in all, in place of --minutes; the run is then repeatable"
+    )
+    rounds: int = option(4, whole(1, 1000), "of exploring, fitting and practising")
+    noise: str | None = option(
+        None, automatic(values.spec), "that the first round explores with; Perlin noise of mixed speeds if unset"
+    )
+    paste: bool = option(True, switch, "mine moving objects, and teach the model to ignore them and random shapes")
+    seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
+
+
+@dataclass(frozen=True)
+class SceneOptions:
+    """The env"""
+
+    env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
+    wrappers: tuple[str, ...] = option((), values.names, OPTIONS["wrappers"].help)
+    camera: tuple[str, ...] | None = option(
+        None, data.keys, "images of the observation to read; if unset, all of them, or else what the env renders"
+    )
+    state: tuple[str, ...] | None = option(
+        None, data.keys, "vectors of the observation to read, or none; if unset, those beside an observed image"
+    )
+    size: data.Size = option((64, 64), data.size, "of the frames: a side, or HEIGHTxWIDTH")
+    stride: int = option(5, whole(1, 100), "env steps in one step of the model")
+    episode_steps: int = option(60, whole(2, 10**6), "steps of the model after which an episode is cut")
+
+
+GROUPS = (LoopOptions, SceneOptions, MachineOptions)
+# The options of `world train` that each round's fitting takes.
+MODEL = {
+    name: table_of(*TRAIN_GROUPS)[name]
+    for name in (
+        *("preset", "points", "horizon", "width", "layers", "tokenizer_width", "tokenizer_layers"),
+        *("batch_size", "tokenizer_batch", "learning_rate", "clips", "objects", *OBJECT_SETTINGS),
+    )
+}
+TABLE = table_of(OutOptions, *GROUPS) | MODEL
+CHANGEABLE = {
+    name: TABLE[name] for name in ("steps", "minutes", "device", "threads", "precision", "env_kwargs", "wrappers")
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopConfig:
+    """All options of a loop. `model` holds only those of `MODEL` that were given."""
+
+    loop: LoopOptions
+    scene: SceneOptions
+    machine: MachineOptions
+    model: Mapping[str, Any]
+
+    @classmethod
+    def from_flat(cls, given: Mapping[str, Any]) -> Self:
+        """Group values that are already parsed."""
+        loop, scene, machine = (
+            kind(**{name: given[name] for name in options_of(kind) if name in given}) for kind in GROUPS
+        )
+        return cls(
+            loop=loop, scene=scene, machine=machine, model={name: given[name] for name in MODEL if name in given}
+        )
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Self:
+        """Read stored options through the same checks as a user's."""
+        known = {name: Setting(value, name) for name, value in stored.items() if name in TABLE and value is not None}
+        return cls.from_flat(parse_given(known, TABLE) | dict(changes))
+
+    def to_json(self) -> dict[str, Any]:
+        options = flat(self.loop, self.scene, self.machine) | dict(self.model)
+        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
+        return dict(values.to_json(listed))
+
+    def fitting_options(self) -> dict[str, Any]:
+        """The options of `world train` that all rounds share."""
+        objects = {"objects": ONLINE} if self.loop.paste else {}
+        return {"kind": CONTROL, "held_out": _HELD_OUT, **objects, **self.model, **self.machine_options()}
+
+    def machine_options(self) -> dict[str, Any]:
+        return {name: value for name, value in flat(self.machine).items() if value is not None}
+
+
+def gather_options(settings: Settings, file: Any) -> dict[str, Any]:
+    """The parsed options of a config file, and over them those of flags or keywords."""
+    from_file = {} if file is None else given_values(read_config_file(file, TABLE))
+    given = {name: value for name, value in from_file.items() if value is not None} | parse_given(settings, TABLE)
+    if {"minutes", "updates"} <= given.keys():
+        raise InputError("give --minutes or --updates, and not both")
+    for name in ("objects", *OBJECT_SETTINGS):
+        if name in given and not given.get("paste", True):
+            raise InputError(f"--{name.replace('_', '-')} has no effect with --no-paste")
+    return given
+
+
+def parse_changes(settings: Settings) -> dict[str, Any]:
+    """Parse what a user gave to `resume`."""
+    for name, setting in settings.items():
+        if name not in CHANGEABLE:
+            raise InputError(f"{setting.origin} cannot change in a resumed loop")
+    return parse_given(settings, CHANGEABLE)
