@@ -89,7 +89,8 @@ class Task(NamedTuple):
 
 
 def actions_of(block):
-    return [block] * BLOCK
+    """The scripted data holds one action for a block, and a loop's has five."""
+    return np.broadcast_to(block.reshape(-1, 3), (BLOCK, 3))
 
 
 def scripted_move(gripper, block, target):

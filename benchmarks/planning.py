@@ -119,9 +119,9 @@ def solves(module, scene, task, blocks_for):
     return False
 
 
-def success(world, module, *, count=TASKS, ahead=25, every=1, for_tuning=False, **options):
+def success(world, module, *, count=TASKS, ahead=25, every=1, for_tuning=False, scene=None, **options):
     """The share of tasks that are solved within twice the steps that their goal lies ahead, and a task's CPU time."""
-    scene = module.Scene()
+    scene = scene or module.Scene()
     tasks = module.tasks(count, ahead=ahead, for_tuning=for_tuning)
     steps = 2 * ahead // module.BLOCK
     start = time.process_time()

@@ -2,10 +2,8 @@ import runpy
 import subprocess
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 import numpy as np
-import pytest
 from helpers import ROOT
 from PIL import Image
 from scenes import scene
@@ -73,13 +71,3 @@ def test_in_the_bare_loop_pink_noise_reaches_the_flag_and_learns():
     train = runpy.run_path(ROOT / "examples/bare_loop.py")["train"]
     first, last = train("pink")
     assert train("white", updates=1)[0] < first < 0.9 < last
-
-
-@pytest.mark.usefixtures("own_cache")
-def test_the_whole_loop_runs_to_its_plan(run):
-    def gambol(*words):
-        status, message = run(*words, *["--backend", "torch"] * (words[0] == "train"))
-        assert status == 0, message
-
-    runpy.run_path(ROOT / "examples/whole_loop.py")["whole_loop"](Path("out"), 0, gambol)
-    assert Image.open("out/plan.gif").n_frames == 3

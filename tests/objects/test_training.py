@@ -33,13 +33,13 @@ def things():
 def test_the_ratio_is_taken_on_the_frames_that_were_acted_on(things):
     plain, idle, active = (
         train(seeing, backend="torch", **SMALL, **more).results["weights_sha256"]
-        for more in ({}, {"objects": things, "consistency": 0}, {"objects": things})
+        for more in ({}, {"objects": things, "consistency": 0, "invariance": 0}, {"objects": things})
     )
     assert plain == idle != active
 
 
 def test_the_consistency_loss_is_the_kl_plus_half_the_values_squared_error(things):
-    with trainer(seeing, objects=things, consistency=2, normalize_obs=False, **SMALL) as run:
+    with trainer(seeing, objects=things, consistency=2, invariance=0, normalize_obs=False, **SMALL) as run:
         rollout = collect(run, 2)
         sight = prepare(run, rollout).inputs
         policy, consistency = run.policy, run.algorithm.consistency

@@ -42,17 +42,15 @@ class Surprise(nn.Module):
         """The surprise (...,) of taking these actions at these latents, which the dynamics say lead to `predicted`."""
         return self.mlp.forward(self._describe(latents, actions, predicted))[..., 0]
 
-    def fit(
-        self, network: ControlNetwork, clips: Clips, random: np.random.Generator, *, updates: int = _UPDATES
-    ) -> None:
+    def fit(self, network: ControlNetwork, clips: Clips, random: np.random.Generator) -> None:
         """Learn the errors that the network makes on these clips."""
         inputs, errors = self._measure(network, clips)
         targets = (errors / errors.mean().clamp(min=_LEAST_ERROR)).log1p()
         optimizer = Muon(self)
-        for update in range(updates):
+        for update in range(_UPDATES):
             rows = to_tensor(random.integers(len(inputs), size=_BATCH_SIZE), network.device)
             (self.mlp.forward(inputs[rows])[:, 0] - targets[rows]).square().mean().backward()
-            optimizer.step(_LEARNING_RATE * (1 - update / updates))
+            optimizer.step(_LEARNING_RATE * (1 - update / _UPDATES))
 
     @torch.no_grad()
     def _measure(self, network: ControlNetwork, clips: Clips) -> tuple[Tensor, Tensor]:

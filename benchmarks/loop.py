@@ -1,0 +1,81 @@
+"""`gambol world loop` at its defaults, judged by the planning tests. Each part adds to results/loop.json.
+
+pusht                   from PushT's frames and the pusher's position
+pusht-white, pusht-pink the same steps and minutes in one round, which explores by that noise alone
+fetch                   FetchPush from its camera and the gripper's position; no tuning of the loop has seen it
+
+The loop gets each scene as a plain env, and never sees a demonstration, a script or a task.
+"""
+
+import time
+from functools import partial
+from types import SimpleNamespace
+
+import gymnasium
+import harness
+import numpy as np
+from gymnasium import spaces
+from planning import ONE_THREAD, main, scene_module, success
+
+import gambol
+from gambol.jobs.world import rounds
+
+keep = partial(harness.keep, "loop")
+
+
+class SceneEnv(gymnasium.Env):
+    """Observes the robot's own position, and renders the frame that the planning test shows."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self, name):
+        self._scene = scene_module(name).Scene()
+        self._is_pusht = name == "pusht"
+        self.action_space = self._scene.action_space if self._is_pusht else spaces.Box(-1, 1, (3,))
+        self.observation_space = spaces.Dict(agent=spaces.Box(-np.inf, np.inf, self.action_space.shape))
+
+    def reset(self, *, seed=None, options=None):
+        (self._scene if self._is_pusht else self._scene.env).reset(seed=seed)
+        return self._observation(), {}
+
+    def step(self, action):
+        self._scene.step(action)
+        return self._observation(), 0.0, False, False, {}
+
+    def render(self):
+        return self._scene.observe()["image"]
+
+    def _observation(self):
+        return {"agent": np.float32(self._scene.agent.position if self._is_pusht else self._scene.gripper)}
+
+
+class ForTheTest:
+    """A loop's model as the planning tests take one. They name the state by its key alone."""
+
+    def __init__(self, world):
+        self.cameras = world.cameras
+        self.horizon = world.horizon
+        self.plan = world.plan
+        self.network = SimpleNamespace(layout=SimpleNamespace(state_names=["agent"]))
+
+
+def loop(name, work, seed, noise=None):
+    label = name if noise is None else f"{name}-{noise}"
+    out = work / f"loop-{label}-{seed}"
+    env = partial(SceneEnv, name)
+    rounds.time = SimpleNamespace(monotonic=time.process_time)
+    if out.exists():
+        world = gambol.resume(out, env=env, quiet=True)
+    else:
+        options = {} if noise is None else {"noise": noise, "rounds": 1}
+        world = gambol.loop_world(env, out=out, state="agent", seed=seed, **ONE_THREAD | options)
+    figures = success(ForTheTest(world), scene_module(name))
+    keep(f"{label}, seed {seed}", figures | {"history": world.results["history"]})
+
+
+PARTS = {name: partial(loop, name) for name in ("pusht", "fetch")}
+PARTS |= {f"pusht-{noise}": partial(loop, "pusht", noise=noise) for noise in ("white", "pink")}
+
+if __name__ == "__main__":
+    main(__doc__, PARTS)
