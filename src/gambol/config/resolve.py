@@ -14,7 +14,7 @@ from gambol.config.algorithms import ALGORITHMS
 from gambol.config.declare import Option, options_of, plain_key
 from gambol.config.objects import ONLINE
 from gambol.config.options import ALIASES, OPTIONS, Config, algorithms_of, belongs_to
-from gambol.config.signals import added, extrinsic
+from gambol.config.signals import added, extrinsic, seeks_novelty
 from gambol.errors import InputError, unknown_name
 
 
@@ -123,7 +123,15 @@ def given_values(settings: Settings) -> dict[str, Any]:
 
 def config_from_json(stored: Mapping[str, Any], source: str) -> Config:
     """Read stored options through the same checks as a user's."""
+    if isinstance(stored.get("signals"), list):
+        stored = {**stored, "signals": [_as_it_was_trained(signal) for signal in stored["signals"]]}
     return Config.from_flat(_WHERE_NOT_STORED | given_values(parse_settings(stored.items(), source)))
+
+
+def _as_it_was_trained(signal: Any) -> Any:
+    """A stored signal lists all of its settings, so an e3b that does not name `lifelong` never had it."""
+    is_episodic = isinstance(signal, str) and signal.startswith("e3b:") and "lifelong=" not in signal
+    return f"{signal},lifelong=False" if is_episodic else signal
 
 
 def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None = None) -> Config:
@@ -191,6 +199,8 @@ def _traits(task: Task, chosen: Mapping[str, Any]) -> list[str]:
         "images": task.images,
         "memory": chosen.get("memory") is not None,
         "signals": bool(added(chosen.get("signals", ()))),
+        "novelty": seeks_novelty(chosen.get("signals", ())),
+        "discrete novelty": task.discrete and seeks_novelty(chosen.get("signals", ())),
     }
     return [trait for trait, is_present in has_trait.items() if is_present]
 

@@ -49,6 +49,7 @@ class E3BOptions(LearnedOptions):
     """The settings of the elliptical episodic bonus."""
 
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
+    lifelong: bool = option(True, switch, "multiply the bonus by rnd's, which remembers earlier episodes")
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,12 @@ def signals(value: Any) -> tuple[str, ...]:
 def added(stored: Sequence[str]) -> list[Spec]:
     """The signals beside the env's reward, in the order of their value heads."""
     return [spec for spec in map(parse_spec, stored) if spec.name != EXTRINSIC]
+
+
+def seeks_novelty(stored: Sequence[str]) -> bool:
+    """Whether the signals only help to find the env's own reward. One that imitates, or stands alone, is the task."""
+    names = [spec.name for spec in added(stored)]
+    return bool(names) and set(names) <= {"curiosity", "rnd", "e3b"} and extrinsic(stored).strength > 0
 
 
 def extrinsic(stored: Sequence[str]) -> ExtrinsicOptions:

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gambol.config.signals import E3BOptions
+from gambol.config.declare import options_of
+from gambol.config.signals import E3BOptions, LearnedOptions
 from gambol.errors import InputError
 from gambol.signals.base import Transitions
 from gambol.signals.curiosity import Curiosity
+from gambol.signals.rnd import RND
 from gambol.signals.steps import Steps
 
 
@@ -29,6 +31,9 @@ class E3B(Curiosity):
     """Rewards e = φ(o′)ᵀ C⁻¹ φ(o′), where C = ridge · I + Σ φφᵀ over the episode so far.
 
     φ is learnt as curiosity learns it, and scaled to length 1. Batches are (steps, envs), in order, with `ends`.
+
+    That bonus starts anew in each episode, so it pays for the same short walk again and again. With `lifelong`, it is
+    multiplied by RND's error, which falls wherever the agent has often been (Henaff et al. 2023).
     """
 
     follows_envs = True
@@ -42,6 +47,12 @@ class E3B(Curiosity):
         # Both have a row for each env, once the first batch has shown how many there are.
         self._inverses = torch.empty(0, width, width, dtype=torch.float64)
         self._is_new = torch.ones(0, dtype=torch.bool)  # whether its next valid step starts an episode
+        self._lifelong = None
+        if self._options.lifelong:
+            shared = {name: getattr(self._options, name) for name in options_of(LearnedOptions)}
+            self._lifelong = RND(
+                self.observation_space, self.action_space, seed=self.seed, device=self.device, **shared
+            )
         return network
 
     def reward(self, batch: Transitions) -> Tensor:
@@ -68,7 +79,14 @@ class E3B(Curiosity):
                 self._inverses[starts[t]] = self._initial_inverse
                 update_inverse_covariances(self._inverses, first_encodings[t])
             bonuses[t] = update_inverse_covariances(self._inverses, encodings[t])
-        return bonuses.to(self.device)
+        bonuses = bonuses.to(self.device)
+        return bonuses if self._lifelong is None else bonuses * self._lifelong.reward(batch)
+
+    def update(self, batch: Transitions) -> dict[str, float]:
+        losses = super().update(batch)
+        if self._lifelong is not None:
+            losses |= {tag.replace("RND", "E3B Lifelong"): loss for tag, loss in self._lifelong.update(batch).items()}
+        return losses
 
     def reset(self, envs: Tensor | None = None) -> None:
         if envs is None:
@@ -78,12 +96,17 @@ class E3B(Curiosity):
             self._is_new |= torch.as_tensor(envs).bool().cpu()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"inverses": self._inverses.clone(), "is_new": self._is_new.clone()}
+        state = super().state_dict() | {"inverses": self._inverses.clone(), "is_new": self._is_new.clone()}
+        return state if self._lifelong is None else state | {"lifelong": self._lifelong.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._inverses = state["inverses"].cpu().clone()
         self._is_new = state["is_new"].cpu().clone()
+        if "lifelong" not in state:  # It goes on as it was trained.
+            self._lifelong = None
+        if self._lifelong is not None:
+            self._lifelong.load_state_dict(state["lifelong"])
 
     def _episode_starts(self, valid: Tensor, ends: Tensor) -> Tensor:
         """Mark each episode's first valid step in a (steps, envs) batch, and note which envs start one next."""

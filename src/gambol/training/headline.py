@@ -15,7 +15,7 @@ def headline(trainer: Trainer, folder: RunFolder | None) -> dict[str, str]:
         "preset": "none, so the general defaults" if run.preset == "none" else run.preset,
         "explore": _exploration(trainer),
         "sees": _what_it_sees(trainer),
-        "signals": ", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals),
+        "signals": _signals(trainer),
         **trainer.algorithm.describe(),
         "envs": _envs(trainer),
         "backend": f"{backend.name} ({backend.reason})",
@@ -23,6 +23,16 @@ def headline(trainer: Trainer, folder: RunFolder | None) -> dict[str, str]:
         "run": "" if folder is None else str(folder.path),
     }
     return {topic: text for topic, text in lines.items() if text}
+
+
+def _signals(trainer: Trainer) -> str:
+    options = trainer.config.rewards
+    parts = [", ".join(f"{signal.name} (strength {signal.strength:g})" for signal in trainer.signals)]
+    if options.first_visits:
+        parts.append("paid at first visits only")
+    if options.fade_signals:
+        parts.append("fading as episodes succeed")
+    return "; ".join(parts) if trainer.signals else ""
 
 
 def _envs(trainer: Trainer) -> str:

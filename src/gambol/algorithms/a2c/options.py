@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, ActorCriticOptions
+from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, NOVELTY, ActorCriticOptions
 from gambol.config.algorithm_spec import ONE_ROBOT, ROBOT_PRESET, Values
 from gambol.config.declare import option
 from gambol.config.values import real, switch
@@ -29,11 +29,18 @@ DEFAULTS: Values = {
     "normalize_advantage": False,
 }
 
-TRAITS: dict[str, Values] = {"continuous": CONTINUOUS, "signals": {"normalize_advantage": True}}
+TRAITS: dict[str, Values] = {"continuous": CONTINUOUS, "signals": {"normalize_advantage": True}, **NOVELTY}
 
 PRESETS: dict[str, Values] = {
     ROBOT_PRESET: ONE_ROBOT,
-    "CartPole-v1": {"steps": 300_000, "n_steps": 32, "learning_rate": 2e-3, "lr_schedule": "linear"},
+    "CartPole-v1": {
+        "steps": 300_000,
+        "noise": "WHITE",
+        "ent_coef": 0.0,
+        "n_steps": 32,
+        "learning_rate": 2e-3,
+        "lr_schedule": "linear",
+    },
     "MountainCarContinuous-v0": {"steps": 100_000, "noise": "PINK", "n_steps": 64},
     "Atari": {**ATARI, "envs": 16, "n_steps": 5, "learning_rate": 7e-4},
 }

@@ -25,6 +25,12 @@ class ActorCriticOptions:
 
 # No preset has a prior: it gives `predict` a state to carry, which a user should ask for.
 CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # the best on average in the benchmark of noises
+# A signal pays only for places that the agent gets to, and white noise dithers on the spot. Pink noise in long blocks
+# would keep each env to one direction for many episodes.
+NOVELTY: dict[str, Values] = {
+    "novelty": {"noise": "COLOR_1_64", "fade_signals": True},
+    "discrete novelty": {"first_visits": True, "ent_coef": 0.01},
+}
 FALLING_RATE: Values = {"learning_rate": 1e-3, "lr_schedule": "linear"}
 ATARI: Values = {
     "steps": 10_000_000,
@@ -33,4 +39,5 @@ ATARI: Values = {
     "image_features": 512,
     "ent_coef": 0.01,
     "eval_step_limit": 27_000,
+    "fade_signals": False,  # A first point is not yet a success.
 }

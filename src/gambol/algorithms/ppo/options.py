@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, FALLING_RATE, ActorCriticOptions
+from gambol.algorithms.actor_critic.options import ATARI, CONTINUOUS, FALLING_RATE, NOVELTY, ActorCriticOptions
 from gambol.config.algorithm_spec import ONE_ROBOT, ROBOT_PRESET, Values
 from gambol.config.declare import option
 from gambol.config.values import choice, optional, real, whole
@@ -24,11 +24,12 @@ TRAITS: dict[str, Values] = {
     "continuous": CONTINUOUS,
     "memory": {"batch_size": 256, "learning_rate": 1e-3},
     "images": {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 5e-4},
+    **NOVELTY,
 }
 
 PRESETS: dict[str, Values] = {
     ROBOT_PRESET: ONE_ROBOT,
-    "CartPole-v1": {"steps": 100_000, "gamma": 0.98, "batch_size": 256},
+    "CartPole-v1": {"steps": 100_000, "noise": "WHITE", "gamma": 0.98, "batch_size": 256, "ent_coef": 0.0},
     "Acrobot-v1": {"steps": 200_000},
     "MountainCar-v0": {"steps": 200_000, "noise": "PINK", **FALLING_RATE},
     "MountainCarContinuous-v0": {"steps": 50_000, "noise": "PINK", "n_steps": 64, "gamma": 0.999},
