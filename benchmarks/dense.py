@@ -9,7 +9,7 @@ if __name__ == "__main__":
     cases = [
         Case(f"{task} {signals}", task, {"signals": signals}, 100)
         for task in ("CartPole-v1", "Pendulum-v1")
-        for signals in ("none", "curiosity", "curiosity:strength=0.1")
+        for signals in ("none", "curiosity")
     ]
     for name, runs in benchmark.run(cases, range(5)).items():
         spread = statistics.stdev(run["return"] for run in runs)

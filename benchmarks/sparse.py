@@ -1,6 +1,7 @@
 """Steps until 80% of the last 100 training episodes succeed, on four tasks with a sparse reward.
 
-Every row of a task is the same agent, with its preset, and differs only in its signals, at their defaults if not said.
+Every row of a task is the same agent, with its preset, and differs only in its signal. That stands alone, without the
+noise and the other defaults that come with it; signals.py measures those.
 A run ends there or at the task's budget. Its policy is then evaluated, sampling and greedily, on other episodes.
 """
 
@@ -22,7 +23,9 @@ WANTED, WINDOW = 0.8, 100
 
 def options(task: str, signals: str) -> dict[str, Any]:
     episodic = {"env_kwargs": {"continuing_task": False}} if task == MAZE else {}
-    return {"steps": BUDGETS[task], "signals": signals} | episodic
+    alone = {"noise": "COLOR_0.5" if task == MAZE else "WHITE", "fade_signals": False, "first_visits": False}
+    signals = signals.replace("e3b", "e3b:lifelong=false")
+    return {"steps": BUDGETS[task], "signals": signals} | alone | episodic
 
 
 def steps_to_success(case: Case, seed: int) -> dict[str, Any]:
