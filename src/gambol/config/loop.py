@@ -79,12 +79,12 @@ class LoopConfig:
     @classmethod
     def from_flat(cls, given: Mapping[str, Any]) -> Self:
         """Group values that are already parsed."""
-        loop, scene, machine = (
-            kind(**{name: given[name] for name in options_of(kind) if name in given}) for kind in GROUPS
-        )
-        return cls(
-            loop=loop, scene=scene, machine=machine, model={name: given[name] for name in MODEL if name in given}
-        )
+
+        def group(kind: Any) -> Any:
+            return kind(**{name: given[name] for name in options_of(kind) if name in given})
+
+        model = {name: given[name] for name in MODEL if name in given}
+        return cls(loop=group(LoopOptions), scene=group(SceneOptions), machine=group(MachineOptions), model=model)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Self:

@@ -191,9 +191,17 @@ class LoopJob(Job):
         )
 
     def _begin_round(self) -> None:
-        quotas = acting_quotas(self.config.loop, self._spent(), done=len(self.rounds), rounds=self.progress.rounds)
-        changed = np.zeros(self.scene.view.size, np.int64)
-        self.rounds.append(Round(*map(asdict, quotas), first_episode=self.progress.episodes, changed=changed))
+        exploring, practice = acting_quotas(
+            self.config.loop, self._spent(), done=len(self.rounds), rounds=self.progress.rounds
+        )
+        self.rounds.append(
+            Round(
+                exploring_quota=asdict(exploring),
+                practice_quota=asdict(practice),
+                first_episode=self.progress.episodes,
+                changed=np.zeros(self.scene.view.size, np.int64),
+            )
+        )
         self.progress.phase = EXPLORING
 
     def _steps_left(self, stored: dict[str, float]) -> int:
