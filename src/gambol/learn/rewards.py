@@ -16,6 +16,7 @@ from gambol.learn.rollout import Rollout, Summarized, join_rollouts
 from gambol.nets.tensors import to_nested_tensors, to_plain, to_tensor
 from gambol.policy.network import Policy
 from gambol.signals import Signal, Transitions
+from gambol.signals.learned import LearnedSignal
 from gambol.storage import Tree
 
 _EPISODES_FOR_FADING = 100
@@ -61,15 +62,18 @@ class Rewards:
             return rewards, {}
         valid = rollout.valid
         transitions = to_transitions(rollout, self._policy)
-        factors = np.full(valid.sum(), self._fading(rollout), np.float32)
-        if self._first_visits is not None:
-            factors *= self._first_visits.mark(rollout, envs)[valid]
+        fading = self._fading(rollout)
+        is_first = None if self._first_visits is None else self._first_visits.mark(rollout, envs)[valid]
         training_batch = transitions if envs == ALL_ENVS else self._gather_fragments(rollout)
         metrics = {f"signals/{EXTRINSIC}/raw_reward": float(rollout.rewards[valid].mean())}
         for column, signal in enumerate(self._signals, start=1):
             scaled, raw = (part.detach().cpu().numpy()[valid] for part in self._score(signal, transitions, envs))
             check_signal_rewards(signal, scaled)
-            rewards[valid, column] = factors * scaled
+            if is_first is not None:
+                scaled = scaled * is_first
+                if isinstance(signal, LearnedSignal):
+                    scaled = signal.with_usual_mean(scaled)
+            rewards[valid, column] = fading * scaled
             metrics[f"signals/{signal.name}/raw_reward"] = float(raw.mean())
             if training_batch is not None:
                 self._train(signal, training_batch)

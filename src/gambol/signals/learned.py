@@ -82,6 +82,16 @@ class LearnedSignal(Signal):
             raise DivergedError(f"the loss of {self.name} is no longer finite. Lower its learning_rate.")
         return dict(zip(metrics, means.tolist(), strict=True))
 
+    def with_usual_mean(self, rewards: np.ndarray) -> np.ndarray:
+        """Rescale one batch of its rewards, of which only some are paid, to the mean that `normalize` aims at.
+
+        Otherwise they would be smaller than the critic's own errors, and the policy would settle on those.
+        """
+        mean = rewards.mean()
+        if not self._options.normalize or not mean > 0:
+            return rewards
+        return (rewards / mean * (self.strength * MEAN_REWARD)).clip(max=self._max_reward)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "network": {name: tensor.clone() for name, tensor in self._network.state_dict().items()},
