@@ -17,7 +17,7 @@ show = if [ -t 1 ] && [ -n "$$DISPLAY$$WAYLAND_DISPLAY" -o "$$(uname)" = Darwin 
 # Modules are compiled at their first import, and the tests start Python many times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-world test test-floors test-latest test-readers check clean
+.PHONY: demo demo-world test test-floors test-latest test-readers check site clean
 
 demo: .venv/.core  ## Train on MountainCarContinuous-v0 with pink noise, and open the report
 	$(BIN)/gambol train MountainCarContinuous-v0 --noise pink --out $(DEMO)
@@ -49,6 +49,9 @@ check: .venv/.all  ## Check style, types and layers
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/.all  ## Build the manual into site/; a broken link fails
+	$(BIN)/mkdocs build --strict
 
 clean:
 	rm -rf .venv .venv-floors .venv-latest .venv-readers

@@ -1,4 +1,4 @@
-"""Draw where each agent of sparse.py went in the maze, in its first 80,000 steps, as docs/maze.png."""
+"""Draw where each agent of sparse.py went in the maze, in its first 80,000 steps, as docs/pictures/maze.png."""
 
 from pathlib import Path
 from typing import Any
@@ -51,4 +51,4 @@ if __name__ == "__main__":
     figure.axes[0].set_ylabel("all steps")
     figure.axes[len(ROWS)].set_ylabel("last episodes without the goal")
     figure.colorbar(heat, ax=figure.axes, shrink=0.5, label="visits")
-    figure.savefig(Path(__file__).parent.parent / "docs/maze.png", dpi=80)
+    figure.savefig(Path(__file__).parent.parent / "docs/pictures/maze.png", dpi=80)

@@ -16,14 +16,15 @@ from gambol.config.resolve import resolve
 from gambol.frames import VideoWriter
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIALS = sorted((ROOT / "docs/tutorials").glob("*.md"))  # their commands have tests of their own
+# The tutorials' commands have tests of their own.
+OTHER_PAGES = [ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 BRIEF = {"steps": 16, "n_steps": 8, "final_episodes": 1, "eval_episodes": 1, "eval_step_limit": 10, "backend": "torch"}
 SHAPES = {"episodes.md": ("batch.frames['image']", (16, 7, 32, 32, 3)), "motion.md": ("scores", (16,))}
 SHAPES |= {"world.md": ("frames", (5, 64, 64, 3)), "objects.md": ("pair.flow", (2, 96, 128))}
 
 
-@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -43,6 +44,8 @@ def shortened(line):
     if line.startswith("gambol record"):
         steps = "60 --env-kwargs max_episode_steps=12"
     line = re.sub(r"--steps \d+k|--steps 20\b", f"--steps {steps}", re.sub(r"--episodes \d+", "--episodes 1", line))
+    if line.startswith("gambol world loop"):
+        return re.sub(r"--steps 2 --minutes \d+", "--steps 80 --updates 2 --rounds 1 --clips 2 --no-paste", line)
     return re.sub(r"--minutes \d+", "--steps 2", line) + " --clips 2" * bool(re.search("world (train|tune|eval)", line))
 
 

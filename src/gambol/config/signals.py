@@ -138,6 +138,15 @@ def added(stored: Sequence[str]) -> list[Spec]:
     return [spec for spec in map(parse_spec, stored) if spec.name != EXTRINSIC]
 
 
+def without_defaults(stored: str) -> str:
+    """A stored signal as a user would type it, with only the settings that differ from their defaults."""
+    spec = parse_spec(stored)
+    if spec.is_own:
+        return stored
+    table = options_of(SETTINGS[spec.name])
+    return str(Spec(spec.name, {name: value for name, value in spec.settings.items() if value != table[name].default}))
+
+
 def seeks_novelty(stored: Sequence[str]) -> bool:
     """Whether the signals only help to find the env's own reward. One that imitates, or stands alone, is the task."""
     names = [spec.name for spec in added(stored)]

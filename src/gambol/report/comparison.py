@@ -1,6 +1,7 @@
 """A page that compares runs, grouped by what differs in their configs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gambol.config.options import OPTIONS, belongs_to
+from gambol.config.signals import without_defaults
 from gambol.errors import InputError, log
 from gambol.report import plots
 from gambol.report.display import number
@@ -72,7 +74,11 @@ class Group:
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key.replace('_', '-')} {shown(value)}" for key, value in self.differences.items()) or "all"
+        differences = dict(self.differences)
+        if isinstance(differences.get("signals"), list):
+            with suppress(InputError):  # A signal that this version does not know is shown as it is stored.
+                differences["signals"] = [without_defaults(str(signal)) for signal in differences["signals"]]
+        return ", ".join(f"{key.replace('_', '-')} {shown(value)}" for key, value in differences.items()) or "all"
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Any]]:
