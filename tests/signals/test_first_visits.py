@@ -1,4 +1,4 @@
-"""Paying signals only for observations that are new to their episode."""
+"""Paying signals only for observations that are new to their episode, and what else comes with a signal."""
 
 import gymnasium
 import numpy as np
@@ -7,7 +7,8 @@ import torch
 from helpers import collect, crash_at, train, trainer
 
 import gambol
-from gambol.signals import Signal
+from gambol.config.resolve import config_from_json
+from gambol.signals import E3B, RND, Signal, Transitions
 
 
 class One(Signal):
@@ -38,3 +39,40 @@ def test_a_run_resumes_bit_for_bit():
         train(lake, out="cut", callback=crash_at(48), **options)
     assert gambol.resume("cut", env=lake, quiet=True).results["weights_sha256"] == whole.results["weights_sha256"]
     assert train(lake, **options | {"first_visits": False}).results["weights_sha256"] != whole.results["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("env", "signals", "expected"),
+    [
+        (lake, "rnd", ("COLOR_1_64", True, True)),
+        ("Pendulum-v1", "e3b", ("COLOR_1_64", True, False)),
+        (lake, ["rnd", "extrinsic:strength=0"], ("WHITE", False, False)),
+        (lake, [One], ("WHITE", False, False)),
+    ],
+)
+def test_only_signals_that_help_to_find_a_reward_bring_a_noise_and_fade(env, signals, expected):
+    with trainer(env, signals=signals, backend="torch") as run:
+        assert (run.config.explore.noise, run.config.rewards.fade_signals, run.config.rewards.first_visits) == expected
+
+
+def test_a_learnt_signal_keeps_its_mean_however_few_steps_are_paid():
+    with trainer(lake, signals="rnd:strength=0.5", fade_signals=False, backend="torch") as run:
+        for _ in range(3):
+            paid = run.algorithm.rewards.compute(collect(run, 16))[0][..., 1]
+    assert (paid == 0).mean() > 0.2
+    assert paid.mean() == pytest.approx(0.5 * 0.02)
+
+
+def test_e3b_is_multiplied_by_rnd_unless_it_was_stored_without():
+    space = gymnasium.spaces.Box(-1, 1, (3,))
+    rows = torch.rand(3, 5, 2, 3, generator=torch.Generator().manual_seed(0))
+    batch = Transitions(*rows, ends=torch.zeros(5, 2, dtype=torch.bool))
+    episodic = E3B(space, space, lifelong=False)
+    stored = episodic.state_dict()
+    bonus = episodic.reward(batch)
+    torch.testing.assert_close(E3B(space, space).reward(batch), bonus * RND(space, space).reward(batch))
+    loaded = E3B(space, space)
+    loaded.load_state_dict(stored)
+    torch.testing.assert_close(loaded.reward(batch), bonus)
+    (signal,) = config_from_json({"signals": ["e3b:ridge=0.1"]}, "config.json").rewards.signals
+    assert signal.endswith("lifelong=False")

@@ -148,9 +148,12 @@ def without_defaults(stored: str) -> str:
 
 
 def seeks_novelty(stored: Sequence[str]) -> bool:
-    """Whether the signals only help to find the env's own reward. One that imitates, or stands alone, is the task."""
-    names = [spec.name for spec in added(stored)]
-    return bool(names) and set(names) <= {"curiosity", "rnd", "e3b"} and extrinsic(stored).strength > 0
+    """Whether the signals only help to find the env's own reward, and so come with defaults of their own.
+
+    One that imitates, or stands alone, is the task itself. One in ML-Agents' raw form is left as it is there.
+    """
+    helps = [spec.name in ("curiosity", "rnd", "e3b") and spec.settings["normalize"] for spec in added(stored)]
+    return bool(helps) and all(helps) and extrinsic(stored).strength > 0
 
 
 def extrinsic(stored: Sequence[str]) -> ExtrinsicOptions:
