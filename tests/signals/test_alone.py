@@ -104,7 +104,7 @@ def test_curiosity_is_the_published_network_and_loss():
 
 @given(seed=st.integers(0, 999), split=st.integers(1, 11))
 def test_e3b_equals_the_direct_solve_however_the_episodes_are_cut_into_batches(seed, split):
-    signal, steps = E3B(SEEN, ACTED, encoding_size=5, ridge=0.3), batch(seed, steps=12, envs=2, lifelong=False)
+    signal, steps = E3B(SEEN, ACTED, encoding_size=5, ridge=0.3, lifelong=False), batch(seed, steps=12, envs=2)
     bonuses = torch.cat([signal.reward(Transitions(*(x[rows] for x in steps[:4]))) for rows in np.s_[:split, split:]])
     for env in range(2):
         with torch.no_grad():
