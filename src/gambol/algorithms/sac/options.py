@@ -75,7 +75,8 @@ def _learning_starts(options: Values) -> int:
 DERIVED = {"learning_starts": _learning_starts}
 
 TRAITS: dict[str, Values] = {
-    "goals": {"her": True},
+    # A short horizon keeps one step's reward visible among the critics' bins, and a wider σ finds the object sooner.
+    "goals": {"her": True, "gamma": 0.95, "target_std": 0.3},
     "images": {"buffer_size": 200_000, "batch_size": 64, "updates_per_step": 0.5, "image_features": 64},
 }
 

@@ -11,6 +11,10 @@ from gambol.spaces.observations import Observations
 from gambol.storage import Tree
 
 RELABELLED_SHARE = 0.8
+CANDIDATES = 8  # that are drawn for each place of a batch, to find steps that lead somewhere
+_LEADING_SHARE = 0.75  # of the other steps in a batch, which those replace
+_LEAST_MOVE = 0.01  # of the typical distance to the wanted goal
+_ENOUGH_MOVES = 0.3  # the share of steps at which the bonus for moving has faded out
 _REWARD_TOLERANCE = 1e-4
 
 
@@ -52,6 +56,41 @@ class Hindsight:
         self._has_ended_at_goal |= bool(is_goal_end.any()) or self._goals.ends_at(desired[0])
         self._has_gone_on_at_goal |= bool((reached & ~terminated).any())
         return is_goal_end
+
+    def favour_progress(self, buffer: ReplayBuffer, candidates: Indices, count: int) -> Indices:
+        """Choose `count` of the candidates, with more than their share of steps whose episode ends at another goal.
+
+        While a robot seldom touches its object, nearly every relabelled goal is one that was reached all along. Those
+        teach only to leave the object alone, and soon the robot never touches it.
+        """
+        achieved = buffer.read(ACHIEVED_GOAL, candidates)
+        last = buffer.read(ACHIEVED_GOAL, candidates.at(buffer.last_positions(candidates)))
+        leads_on = self._goals.rewards(achieved, last) < self._goals.rewards(last, last)
+        places = np.flatnonzero(~leads_on[:count])
+        spare = count + np.flatnonzero(leads_on[count:])
+        replaced = min(len(spare), int(_LEADING_SHARE * len(places)))
+        chosen = np.arange(count)
+        # Several batches are drawn at once, so the replaced places are spread evenly.
+        chosen[places[np.linspace(0, len(places) - 1, replaced).astype(np.int64)]] = spare[:replaced]
+        return Indices(candidates.envs[chosen], candidates.positions[chosen])
+
+    def move_bonuses(self, buffer: ReplayBuffer, candidates: Indices, steps: Indices) -> np.ndarray:
+        """A bonus (batch, n) for each of the `steps` that changes the achieved goal, while few of the candidates do.
+
+        Hindsight can teach only what the robot has done, so it must first learn to touch its object. The bonus is at
+        most what reaching a goal adds to a step's reward, and it fades as such steps become common.
+        """
+        achieved = buffer.read(ACHIEVED_GOAL, candidates)
+        desired = buffer.read(DESIRED_GOAL, candidates)
+        least = _LEAST_MOVE * np.linalg.norm((desired - achieved).reshape(len(achieved), -1), axis=1).mean()
+
+        def moves(places: Indices) -> np.ndarray:
+            following = buffer.read(ACHIEVED_GOAL, Indices(places.envs, places.positions + 1))
+            changes = (following - buffer.read(ACHIEVED_GOAL, places)).reshape(*places.positions.shape, -1)
+            return np.linalg.norm(changes, axis=-1) > least
+
+        worth = (self._goals.rewards(desired, desired) - self._goals.rewards(achieved, desired)).mean()
+        return worth * max(0.0, 1 - moves(candidates).mean() / _ENOUGH_MOVES) * moves(steps)
 
     def relabel(
         self, buffer: ReplayBuffer, indices: Indices, steps: Indices, generator: np.random.Generator

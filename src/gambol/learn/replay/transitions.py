@@ -8,7 +8,7 @@ import numpy as np
 
 from gambol.envs.goals import DESIRED_GOAL
 from gambol.learn.replay.buffer import ColumnType, Indices, ReplayBuffer
-from gambol.learn.replay.hindsight import RELABELLED_SHARE, Hindsight
+from gambol.learn.replay.hindsight import CANDIDATES, RELABELLED_SHARE, Hindsight
 from gambol.learn.replay.states import PRIOR_MEAN, StateCodec
 from gambol.learn.rollout import Rollout
 from gambol.spaces.observations import Observations
@@ -163,7 +163,9 @@ class Experience:
     def draw(self, count: int, generator: np.random.Generator, score: Score | None = None) -> ReplayBatch:
         """Draw transitions. `score` adds to the stored bonuses, for every step within each transition."""
         buffer = self.buffer
-        indices = buffer.draw(count, generator, history=self._codec.history, recency=self._recency)
+        drawn = count if self._hindsight is None else CANDIDATES * count
+        candidates = buffer.draw(drawn, generator, history=self._codec.history, recency=self._recency)
+        indices = candidates if self._hindsight is None else self._hindsight.favour_progress(buffer, candidates, count)
         last = buffer.last_positions(indices)[:, None]
         wanted = indices.positions[:, None] + self._offsets
         steps = indices.at(np.minimum(wanted, last - 1))
@@ -179,6 +181,7 @@ class Experience:
                 if self._hindsight.terminates_at_goal:
                     terminated[rows] &= ~buffer.read(GOAL_END, steps.select(rows))
                     terminated[rows] |= relabelled.ends_at_goal
+            rewards += self._hindsight.move_bonuses(buffer, candidates, steps)
 
         # A step counts if it lies within the episode, and no termination comes before it.
         counts = (wanted < last) & (terminated.cumsum(axis=1) - terminated == 0)
