@@ -9,7 +9,7 @@ import puck
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import flags
+from helpers import ROOT, flags
 
 import gambol
 from gambol.config.loop import LoopOptions, SceneOptions
@@ -203,3 +203,12 @@ def test_what_cannot_work_is_refused_with_its_cause(options, message):
     with pytest.raises(InputError, match=message):
         loop("run", **options)
     assert "steps" in options or not Path("run").exists()
+
+
+@pytest.mark.usefixtures("_little_surprise")
+def test_a_stored_loop_opens_and_goes_on():
+    shutil.copytree(ROOT / "tests/samples/format-1/loop", "run")
+    points = gambol.load("run").points(puck.draw((8, 12))[None])
+    np.testing.assert_allclose(points.ravel(), [5.0595, 5.4818, 5.4452, 5.3457], atol=1e-3)
+    assert open_episodes("run/episodes").source.env_steps_per_row == 2
+    assert gambol.resume("run", env="puck:Puck", steps=160, quiet=True).results["rounds"] == 2
