@@ -1,7 +1,6 @@
 """Planning with the control model. Each part adds to results/planning.json.
 
 pusht, pusht-pixels, pusht-true   PushT's test: from pixels and the pusher's position, from pixels alone, from the state
-pusht-long                        the first of those, after 15 minutes in place of 5
 fetch, fetch-true                 FetchPush from its camera, and from the true state
 random                            each scene's tasks with random actions
 pendulum                          a model of 5k steps of Pendulum's state: the planner, and a policy trained inside
@@ -46,7 +45,6 @@ class Setup(NamedTuple):
 
 SETUPS = {
     "pusht": Setup("pusht", state=("agent",), has_camera=True, minutes=5),
-    "pusht-long": Setup("pusht", state=("agent",), has_camera=True, minutes=15),
     "pusht-pixels": Setup("pusht", state=(), has_camera=True, minutes=5),
     "pusht-true": Setup("pusht", state=("agent", "block"), has_camera=False, minutes=2),
     "fetch": Setup("fetch", state=("agent",), has_camera=True, minutes=5),

@@ -82,7 +82,8 @@ def data(name, for_evaluation=False):
 def base(name, minutes=None):
     minutes = minutes or BASES[name]
     if not (out := WORK / f"{name}-{minutes}").exists():
-        gambol.train_world(data(name), minutes=minutes, stride=6 if name == "lerobot" else 1, out=out, **ONE_THREAD)
+        stride = 6 if name == "lerobot" else 1
+        gambol.train_world(data(name), minutes=minutes, stride=stride, greedy="likeliest", out=out, **ONE_THREAD)
     return out
 
 
