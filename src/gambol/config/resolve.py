@@ -41,6 +41,7 @@ class Task:
     images: bool = False
     goals: bool = False
     discrete: bool = False
+    steps_tensors: bool = False
 
 
 # When an option applies, and what to say when it is given and does not. An algorithm's own options may also name one of
@@ -145,6 +146,8 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     spec = ALGORITHMS[algo]
     preset = parse_value(partial(spec.choose_preset, env_name=task.name), given.get("preset", "auto"), origin=algo)
     defaults = spec.values(preset=preset, traits=_traits(task, inherited | given)) | inherited
+    if task.steps_tensors:
+        defaults.pop("first_visits", None)  # Counting them would copy each step to the host.
 
     gamma = extrinsic(given.get("signals", ())).gamma
     if gamma is not None and given.setdefault("gamma", gamma) != gamma:

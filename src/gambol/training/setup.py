@@ -187,6 +187,7 @@ def describe_task(supply: EnvSupply) -> Task:
         images=any(field.image for field in ObservationLayout(supply.observation_space).fields),
         goals=supply.goals is not None,
         discrete=bool(ActionLayout(supply.action_space).branches),
+        steps_tensors=supply.tensor_device is not None,
     )
 
 
