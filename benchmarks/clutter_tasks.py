@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from harness import EVALUATION_SEED
 from PIL import Image, ImageDraw
+from scripted import write_scripted_episodes
 
 BLOCK = 5  # the steps for which one action of the model is held
 EPISODES = 600
@@ -161,10 +162,4 @@ def puck_error(world, count=200, *, for_tuning=False):
 
 
 def write_episodes(folder: Path, episodes=EPISODES):
-    folder.mkdir(parents=True)
-    scene = Scene()
-    for seed in range(episodes):
-        steps = [(scene.observe(), action) for action in scripted_episode(scene, seed)]
-        observations = [seen for seen, _ in steps] + [scene.observe()]
-        columns = {name: np.stack([seen[name] for seen in observations]) for name in observations[0]}
-        np.savez(folder / f"{seed:03}.npz", action=np.float32([action for _, action in steps]), **columns)
+    write_scripted_episodes(folder, Scene(), scripted_episode, episodes=episodes, save=np.savez)

@@ -18,6 +18,7 @@ import gymnasium_robotics
 import mujoco
 import numpy as np
 from harness import EVALUATION_SEED
+from scripted import write_scripted_episodes
 
 gymnasium.register_envs(gymnasium_robotics)
 
@@ -142,11 +143,4 @@ def tasks(count, *, ahead=25, for_tuning=False):
 
 
 def write_episodes(folder: Path, episodes=EPISODES):
-    folder.mkdir(parents=True)
-    scene = Scene()
-    for seed in range(episodes):
-        steps = [(scene.observe(), action) for action in scripted_episode(scene, seed)]
-        observations = [seen for seen, _ in steps] + [scene.observe()]
-        columns = {name: np.stack([seen[name] for seen in observations]) for name in observations[0]}
-        actions = np.array([action for _, action in steps], np.float32)
-        np.savez_compressed(folder / f"{seed:03}.npz", action=actions, **columns)
+    write_scripted_episodes(folder, Scene(), scripted_episode, episodes=episodes, save=np.savez_compressed)

@@ -12,7 +12,14 @@ from gambol.config.options import MAX_STEPS, OPTIONS, Config
 from gambol.config.resolve import Settings, parse_value
 from gambol.config.values import automatic, optional, real, switch, whole
 from gambol.config.world import OutOptions, table_of
-from gambol.config.world_resolve import BUDGET_OPTIONS, flat, gather, parse_given, parse_stored
+from gambol.config.world_resolve import (
+    BUDGET_OPTIONS,
+    flat,
+    gather,
+    group_from,
+    parse_changeable,
+    parse_stored,
+)
 from gambol.errors import InputError
 
 LONGEST_SIDE = 96  # to which larger frames shrink, unless --size says otherwise
@@ -148,18 +155,14 @@ class ImitationConfig:
     @classmethod
     def from_flat(cls, given: Mapping[str, Any], env: str) -> Self:
         """Group values that are already parsed, and refuse those that contradict each other."""
-
-        def group(kind: Any) -> Any:
-            return kind(**{name: given[name] for name in options_of(kind) if name in given})
-
         if given.keys() >= BUDGET_OPTIONS:
             raise InputError("give --minutes or --steps, and not both")
         return cls(
-            training=group(TrainingOptions),
-            policy=group(ChunkOptions),
-            columns=group(ColumnOptions),
-            objects=group(ObjectOptions),
-            play=group(PlayOptions),
+            training=group_from(TrainingOptions, given),
+            policy=group_from(ChunkOptions, given),
+            columns=group_from(ColumnOptions, given),
+            objects=group_from(ObjectOptions, given),
+            play=group_from(PlayOptions, given),
             env=env,
         )
 
@@ -232,7 +235,4 @@ def gather_options(settings: Settings, file: Any, *, has_env: bool) -> dict[str,
 
 def parse_changes(settings: Settings) -> dict[str, Any]:
     """Parse what a user gave to `resume`."""
-    for name, setting in settings.items():
-        if name not in CHANGEABLE:
-            raise InputError(f"{setting.origin} cannot change in a resumed imitation")
-    return parse_given(settings, CHANGEABLE)
+    return parse_changeable(settings, CHANGEABLE, kind="imitation")

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gambol.config import data, values
-from gambol.config.declare import option, options_of
+from gambol.config.declare import option
 from gambol.config.files import read_config_file
 from gambol.config.objects import OBJECT_SETTINGS, ONLINE
 from gambol.config.options import MAX_STEPS, OPTIONS
 from gambol.config.resolve import Setting, Settings, given_values
 from gambol.config.values import automatic, optional, real, switch, whole
 from gambol.config.world import CONTROL, TRAIN_GROUPS, MachineOptions, OutOptions, table_of
-from gambol.config.world_resolve import flat, parse_given
+from gambol.config.world_resolve import flat, group_from, parse_changeable, parse_given
 from gambol.errors import InputError
 
 _HELD_OUT = 0.03
@@ -79,12 +79,13 @@ class LoopConfig:
     @classmethod
     def from_flat(cls, given: Mapping[str, Any]) -> Self:
         """Group values that are already parsed."""
-
-        def group(kind: Any) -> Any:
-            return kind(**{name: given[name] for name in options_of(kind) if name in given})
-
         model = {name: given[name] for name in MODEL if name in given}
-        return cls(loop=group(LoopOptions), scene=group(SceneOptions), machine=group(MachineOptions), model=model)
+        return cls(
+            loop=group_from(LoopOptions, given),
+            scene=group_from(SceneOptions, given),
+            machine=group_from(MachineOptions, given),
+            model=model,
+        )
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Self:
@@ -120,7 +121,4 @@ def gather_options(settings: Settings, file: Any) -> dict[str, Any]:
 
 def parse_changes(settings: Settings) -> dict[str, Any]:
     """Parse what a user gave to `resume`."""
-    for name, setting in settings.items():
-        if name not in CHANGEABLE:
-            raise InputError(f"{setting.origin} cannot change in a resumed loop")
-    return parse_given(settings, CHANGEABLE)
+    return parse_changeable(settings, CHANGEABLE, kind="loop")

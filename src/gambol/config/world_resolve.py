@@ -135,6 +135,14 @@ def parse_given(settings: Settings, table: Mapping[str, Option]) -> dict[str, An
     return _without_unset(parsed)
 
 
+def parse_changeable(settings: Settings, changeable: Mapping[str, Option], *, kind: str) -> dict[str, Any]:
+    """Parse what a user gave to `resume`, and refuse any option that this `kind` of run cannot change."""
+    for name, setting in settings.items():
+        if name not in changeable:
+            raise InputError(f"{setting.origin} cannot change in a resumed {kind}")
+    return parse_given(settings, changeable)
+
+
 def gather(groups: tuple[Any, ...], settings: Settings, file: Any = None) -> dict[str, Any]:
     """The parsed options of a config file, and over them those of flags or keywords."""
     table = table_of(*groups)
@@ -153,7 +161,7 @@ def parse_stored(groups: tuple[Any, ...], stored: Mapping[str, Any]) -> dict[str
 
 def stored_group(kind: type[Group], stored: Mapping[str, Any]) -> Group:
     """One group of options from a file of gambol's."""
-    return _group(kind, parse_stored((kind,), stored))
+    return group_from(kind, parse_stored((kind,), stored))
 
 
 def flat(*groups: Any) -> dict[str, Any]:
@@ -166,10 +174,10 @@ def resolve_training(data: Path, given: Parsed, source: SourceModel | None) -> T
     if "objects" not in given:
         _refuse_idle(given, OBJECT_SETTINGS, "without objects")
     if source is None:
-        is_on_cpu = _group(MachineOptions, given).device.startswith("cpu")
+        is_on_cpu = group_from(MachineOptions, given).device.startswith("cpu")
         preset = given.get("preset", "tiny" if is_on_cpu else "small")
         inherited = {}
-        data_config = DataConfig(path=data, options=_group(WorldDataOptions, given))
+        data_config = DataConfig(path=data, options=group_from(WorldDataOptions, given))
     else:
         preset = given.get("preset", source.preset)
         inherited = flat(source.options) | {"held_out": source.held_out}
@@ -207,10 +215,10 @@ def resolve_evaluation(data: Path | None, given: Parsed, source: SourceModel) ->
         _refuse_idle(given, ("seed", "temperature", "top_k", "search"), "on a control model, which does not sample")
     return EvalConfig(
         data=_data_like(source, data, given),
-        evaluation=_group(WorldEvalOptions, given),
-        metrics=_group(MetricOptions, {"clips": PRESETS[source.preset].clips, **given}),
-        distractors=_group(DistractorOptions, given),
-        machine=_group(MachineOptions, given),
+        evaluation=group_from(WorldEvalOptions, given),
+        metrics=group_from(MetricOptions, {"clips": PRESETS[source.preset].clips, **given}),
+        distractors=group_from(DistractorOptions, given),
+        machine=group_from(MachineOptions, given),
     )
 
 
@@ -226,17 +234,17 @@ def parse_search(keywords: Mapping[str, Any], kind: str) -> PlanOptions:
 def _search_options(given: Parsed, kind: str) -> PlanOptions:
     """The options of the search, with the defaults of this kind of model."""
     if kind != CONTROL:
-        return _group(PlanOptions, given)
+        return group_from(PlanOptions, given)
     population = given.get("population", LATENT_SEARCH["population"])
     elites = max(1, round(population * LATENT_SEARCH["elites"] / LATENT_SEARCH["population"]))
-    return _group(PlanOptions, {**LATENT_SEARCH, "elites": elites, **given})
+    return group_from(PlanOptions, {**LATENT_SEARCH, "elites": elites, **given})
 
 
 def resolve_planning(given: Parsed, kind: str) -> PlanConfig:
     return PlanConfig(
-        control=_group(ControlOptions, given),
+        control=group_from(ControlOptions, given),
         planning=_search_options(given, kind),
-        machine=_group(MachineOptions, given),
+        machine=group_from(MachineOptions, given),
     )
 
 
@@ -248,7 +256,9 @@ def resolve_resumed(
     if BUDGET_OPTIONS & changes.keys():
         chosen = _without_budget(chosen)
     chosen |= changes
-    data = DataConfig(path=moved_data or _existing_data(Path(stored_data)), options=_group(WorldDataOptions, chosen))
+    data = DataConfig(
+        path=moved_data or _existing_data(Path(stored_data)), options=group_from(WorldDataOptions, chosen)
+    )
     return _tune_config(data, chosen, stored.get("init")) if is_tuning else _train_config(data, chosen)
 
 
@@ -256,11 +266,11 @@ def _train_config(data: DataConfig, chosen: Parsed) -> TrainConfig:
     return TrainConfig(
         data=data,
         job=_job_options(chosen, default_minutes=TRAINING_MINUTES),
-        training=_group(TrainOptions, chosen),
-        model=_group(ModelOptions, chosen),
-        objects=_group(ObjectOptions, chosen),
-        metrics=_group(MetricOptions, {"clips": PRESETS[chosen["preset"]].clips, **chosen}),
-        machine=_group(MachineOptions, chosen),
+        training=group_from(TrainOptions, chosen),
+        model=group_from(ModelOptions, chosen),
+        objects=group_from(ObjectOptions, chosen),
+        metrics=group_from(MetricOptions, {"clips": PRESETS[chosen["preset"]].clips, **chosen}),
+        machine=group_from(MachineOptions, chosen),
     )
 
 
@@ -268,15 +278,15 @@ def _tune_config(data: DataConfig, chosen: Parsed, init: str | None) -> TuneConf
     return TuneConfig(
         data=data,
         job=_job_options(chosen, default_minutes=TUNING_MINUTES),
-        tuning=_group(TuneOptions, chosen),
+        tuning=group_from(TuneOptions, chosen),
         init=init,
-        metrics=_group(MetricOptions, chosen),
-        machine=_group(MachineOptions, chosen),
+        metrics=group_from(MetricOptions, chosen),
+        machine=group_from(MachineOptions, chosen),
     )
 
 
 def _job_options(chosen: Parsed, *, default_minutes: float) -> JobOptions:
-    job = _group(JobOptions, chosen)
+    job = group_from(JobOptions, chosen)
     return replace(job, minutes=default_minutes) if job.minutes is None and job.steps is None else job
 
 
@@ -288,7 +298,7 @@ def _data_like(source: SourceModel, path: Path | None, given: Parsed) -> DataCon
     if path.resolve() != source.data:
         reading = {name: value for name, value in reading.items() if name in _VIEW_OPTIONS}
         assumed = tuple(name for name in ("camera", "state") if name not in given)
-    options = _group(WorldDataOptions, {**reading, **given})
+    options = group_from(WorldDataOptions, {**reading, **given})
     if options.size != source.reading.size:
         own, asked = ("×".join(map(str, size or ())) for size in (source.reading.size, options.size))
         raise InputError(f"the model's frames are {own}, and --size asks for {asked}")
@@ -318,7 +328,7 @@ def _refuse_idle(given: Parsed, names: tuple[str, ...], reason: str) -> None:
             raise InputError(f"{name} has no effect {reason}")
 
 
-def _group(kind: type[Group], chosen: Parsed) -> Group:
+def group_from(kind: type[Group], chosen: Parsed) -> Group:
     """The group of those of the values that belong to it."""
     return kind(**{name: chosen[name] for name in options_of(kind) if name in chosen})
 

@@ -57,14 +57,6 @@ class Encoder(nn.Module):
             parts.append(functional.silu(outputs))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
-    def invariance_loss(self, pasted: Mapping[str, Tensor], clean: Mapping[str, Tensor]) -> Tensor:
-        """The mean of each camera's dense loss between observations with pasted objects and without."""
-        names = [camera.field.name for camera in self._cameras]
-        losses = [
-            camera.invariance_loss(pasted[name], clean[name]) for name, camera in zip(names, self._cameras, strict=True)
-        ]
-        return torch.stack(losses).mean()
-
     def update_moments(self, observations: Mapping[str, Tensor]) -> None:
         """Take observations into the running moments by which `read` scales them."""
         self.inputs.update(self.inputs.flatten(observations))
