@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
@@ -30,8 +31,9 @@ import gambol
 # Adam and Muon give even a tiny gradient a whole step, which magnifies differences in rounding.
 WEIGHT_TOLERANCE = 0.05
 PREDICTION_TOLERANCE = 0.02  # Rounding may tip a token, on which the later ones depend.
+POINT_TOLERANCE = 0.01  # pixels
 NO_LEARNING = 1e-12  # as a learning rate, this leaves the first weights
-TIMED_SECONDS = 10  # of each timing
+TIMED_SECONDS = 5  # of each timing
 AGENT = QUIET | {"vector": "auto", "backend": "torch", "noise": "white", "preset": "none"}
 NARROW = {"width": 64, "layers": 2, "heads": 2, "tokenizer_width": 32, "tokenizer_layers": 1, "horizon": 2}
 FEW_CLIPS = {"batch_size": 2, "tokenizer_batch": 4, "accumulate": 1}
@@ -121,6 +123,7 @@ def ppo_on_pixels(bench: Bench) -> Figures:
     figures = check_learning(partial(gambol.train, env, **small), bench)
     extras = {"memory": "lstm", "prior": "RBF_1", "signals": ["curiosity"]}
     figures["with memory, prior and curiosity"] = check_learning(partial(gambol.train, env, **small | extras), bench)
+    figures["with objects"] = check_learning(partial(gambol.train, env, **small, objects="shapes"), bench)
     size = {"envs": 4, "n_steps": 4, "n_epochs": 1} if bench.is_tiny else {"envs": 16, "n_steps": 128}
     return figures | time_agent(env, bench, **size)
 
@@ -191,11 +194,40 @@ def check_prediction(world: Any, context: np.ndarray, actions: np.ndarray, bench
     return {f"prediction error in {precision}": float(f"{error:.2g}") for precision, error in errors.items()}
 
 
+def control_model(bench: Bench) -> Figures:
+    """Both stages are checked with objects pasted, and then timed at the defaults of a GPU."""
+    train = partial(gambol.train_world, bench.data, kind="control", camera="image", size=64, **BRIEF_EVALUATION)
+    small = {"preset": "tiny", "batch_size": 16, "tokenizer_batch": 6, "precision": "float32", "objects": "shapes"}
+    figures = check_learning(partial(train, steps=4, tokenizer_share=0.5, **small), bench)
+
+    timer = Timer(bench.seconds)
+    world = train(steps=10**6, device=bench.device, callback=timer, **small if bench.is_tiny else {})
+    frames = gambol.episodes.open_episodes(bench.data, size=64)[0].frames["image"]
+    for contexts in (1, 2 if bench.is_tiny else 256):
+        plan = partial(world.plan, np.stack([frames[:2]] * contexts), np.stack([frames[5]] * contexts), steps=5)
+        figures[f"seconds to plan for {contexts}"] = round(min(timeit.repeat(plan, number=1, repeat=3)), 3)
+    return figures | timer.rates()
+
+
+def whole_loop(bench: Bench) -> Figures:
+    """Two brief rounds, in which exploring and practising plan on the device. The model must then load on the CPU."""
+    out = bench.data.parent / "loop"
+    brief = {"steps": 600, "updates": 8, "rounds": 2, "stride": 2, "size": 32, "preset": "tiny", "clips": 2}
+    world = gambol.loop_world(Chase, out=out, device=bench.device, precision="float32", quiet=True, **brief)
+    frames = gambol.episodes.open_episodes(out / "episodes")[0].frames[world.cameras[0]]
+    error = float(np.abs(world.points(frames) - gambol.load(out).points(frames)).max())
+    if not error <= POINT_TOLERANCE:
+        raise AssertionError(f"the points differ from the CPU's by {error:.3g} pixels")
+    return {"point error": float(f"{error:.2g}")}
+
+
 PARTS: dict[str, Callable[[Bench], Figures]] = {
     "ppo": ppo_on_pixels,
     "sac": sac_on_pixels,
     "simulator": tensor_simulator,
     "imitate": imitation,
+    "control": control_model,
+    "loop": whole_loop,
     "video-small": partial(video_model, "small"),
     "video-base": partial(video_model, "base"),
 }

@@ -95,6 +95,13 @@ class Distractors:
             tints=tints.reshape(rows, per_row, 3),
         )
 
+    def glide_over(self, clips: np.ndarray, random: np.random.Generator, *, size: Size | None = None) -> None:
+        """Paste other objects on each of (N, T, H, W, 3) clips, in place. They may be crops of frames of `size`."""
+        own_size = (clips.shape[2], clips.shape[3])
+        gliders = self.launch(size or own_size, random, rows=len(clips), within=own_size)
+        for time in range(clips.shape[1]):
+            draw(gliders, clips[:, time], time)
+
     def _sample(self, count: int, random: np.random.Generator) -> SpriteSample:
         if self._shapes is None:
             return self.cache.sample_sprites(count, random, augment=True)

@@ -19,8 +19,10 @@ from gambol.world.initialization import adapted_network, new_network
 from gambol.world.mining import check_enough_objects, mine_training_clips
 from gambol.world.model import WorldModel
 from gambol.world.network import VideoNetwork
-from gambol.world.stages import DynamicsStage, LatentStage, PointStage, Stage, TokenizerStage
+from gambol.world.stages import DynamicsStage, InvarianceStage, LatentStage, PointStage, Stage, TokenizerStage
 from gambol.world.training import StageSpec
+
+_INVARIANCE_SHARE = 0.45  # of what the points leave of the budget
 
 
 def train(
@@ -67,7 +69,14 @@ def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) ->
         assert isinstance(network, VideoNetwork)
         make_encoder = partial(TokenizerStage, network, *arguments, distractors=distractors, process_group=group)
         make_dynamics = partial(DynamicsStage, network, *arguments, distractors=distractors, process_group=group)
-    stages = [StageSpec(make=make_dynamics, ends_at=1.0)]
-    if network.layout.cameras and config.training.tokenizer_share > 0:
-        stages.insert(0, StageSpec(make=make_encoder, ends_at=config.training.tokenizer_share))
-    return run.learn(stages)
+    stages = []
+    encoder_share = config.training.tokenizer_share
+    if network.layout.cameras and encoder_share > 0:
+        stages.append(StageSpec(make=make_encoder, ends_at=encoder_share))
+        if isinstance(network, ControlNetwork) and distractors is not None:
+            make_invariance = partial(
+                InvarianceStage, network, *arguments, distractors=distractors, stored=run.stored, process_group=group
+            )
+            ends_at = encoder_share + _INVARIANCE_SHARE * (1 - encoder_share)
+            stages.append(StageSpec(make=make_invariance, ends_at=ends_at))
+    return run.learn([*stages, StageSpec(make=make_dynamics, ends_at=1.0)])

@@ -8,6 +8,7 @@ from torch import nn
 
 from gambol.episodes import ClipBatch, Clips
 from gambol.nets.muon import Muon
+from gambol.objects.gliding import Distractors
 from gambol.runs.job import Metrics
 from gambol.storage import Tree
 from gambol.world.process_group import ProcessGroup
@@ -22,10 +23,18 @@ class Stage(ABC):
     name: ClassVar[str]  # the prefix of its metrics
     validates_first: ClassVar[bool] = False  # whether its first weights may be the best, should learning only do harm
 
-    def __init__(self, trained: nn.Module, *, learning_rate: float, process_group: ProcessGroup) -> None:
+    def __init__(
+        self,
+        trained: nn.Module,
+        *,
+        learning_rate: float,
+        process_group: ProcessGroup,
+        distractors: Distractors | None = None,
+    ) -> None:
         self.optimizer = Muon(trained)
         self.process_group = process_group
         self._learning_rate = learning_rate
+        self._distractors = distractors
 
     @abstractmethod
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
@@ -37,7 +46,7 @@ class Stage(ABC):
 
     def extras(self) -> Tree:
         """The components of a checkpoint that this stage needs, beside the model and the optimiser."""
-        return {}
+        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
 
     def _sample(self, clips: Clips, count: int, random: np.random.Generator) -> ClipBatch:
         """Sample this rank's `count` clips. Every stage draws its training clips here.

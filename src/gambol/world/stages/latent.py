@@ -10,9 +10,7 @@ from torch.nn import functional
 from gambol.config.world import TrainOptions
 from gambol.nets.tensors import to_tensor
 from gambol.objects.gliding import Distractors
-from gambol.objects.painting import draw
 from gambol.runs.job import Metrics
-from gambol.storage import Tree
 from gambol.world.control.dynamics import Goal, Moment
 from gambol.world.control.network import ControlNetwork
 from gambol.world.control.table import Table, find_all_points, read_table
@@ -53,17 +51,18 @@ class LatentStage(Stage):
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         trained = nn.ModuleList([network.dynamics, network.proposal])
-        super().__init__(trained, learning_rate=options.learning_rate, process_group=process_group)
+        super().__init__(
+            trained, learning_rate=options.learning_rate, distractors=distractors, process_group=process_group
+        )
         self.network = network
         self._options = options
         train = read_table(network, split.train)
         if not network.units.is_fitted:  # otherwise the weights already depend on the units
             has_next = to_tensor(train.has_next, network.device)
             network.units.fit(train.points, train.states, train.actions, has_next=has_next)
-        self._distractors = distractors
         pasted_points = None
         if distractors is not None:
-            paste = partial(_paste, distractors, np.random.default_rng(_PASTING_SEED))
+            paste = partial(distractors.glide_over, random=np.random.default_rng(_PASTING_SEED))
             pasted_points = find_all_points(network, split.train, paste)
         self._train = _Source(network, train, pasted_points)
         self._validation = _Source(network, read_table(network, split.validation))
@@ -83,15 +82,6 @@ class LatentStage(Stage):
         totals: Metrics = {}
         accumulate(totals, self._validation.losses(count * _VALIDATION_ROWS_PER_CLIP, random, SINGLE_PROCESS), weight=1)
         return totals
-
-    def extras(self) -> Tree:
-        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
-
-
-def _paste(distractors: Distractors, random: np.random.Generator, clips: np.ndarray) -> None:
-    gliders = distractors.launch(clips.shape[2:4], random, rows=len(clips))
-    for time in range(clips.shape[1]):
-        draw(gliders, clips[:, time], time)
 
 
 class _Source:

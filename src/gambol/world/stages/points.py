@@ -10,12 +10,9 @@ from torch.nn import functional
 from gambol.config.world import TrainOptions
 from gambol.episodes import Clips
 from gambol.motion.regions import RegionOptions, find_regions
-from gambol.nets.invariance import heat_map_loss
 from gambol.nets.tensors import frames_to_tensor, to_tensor
 from gambol.objects.gliding import Distractors
-from gambol.objects.painting import draw
 from gambol.runs.job import Metrics
-from gambol.storage import Tree
 from gambol.world.base import pixels_of
 from gambol.world.control.network import Camera, ControlNetwork
 from gambol.world.control.points import places
@@ -40,9 +37,6 @@ _DILATION = 3
 # painting nothing is a local optimum: a thing covers few of the pixels near a point that has not yet found it.
 _FIRST_HUBER_BETA = 1.0
 _LAST_HUBER_BETA = 0.1
-_PASTED_FRAMES = 2  # of each sample
-_HEAT_MAP_WEIGHT = 0.02
-_PASTED_POINT_WEIGHT = 0.1
 _VALIDATION_SEED = 0
 
 
@@ -53,7 +47,6 @@ class _Samples(NamedTuple):
     draws: np.ndarray  # (N, pixels), uniform in [0, 1), which choose the pixels
     shifts: np.ndarray  # (N, 3, 2), in pixels
     angles: np.ndarray  # (N,), by which each sample's first frame is turned
-    pasted: np.ndarray | None = None  # copies of each sample's first frames, with distractors
 
 
 class PointStage(Stage):
@@ -65,7 +58,7 @@ class PointStage(Stage):
     The points must also turn with a picture that is turned, as they would if the camera rolled. Otherwise a point takes
     whichever end of a thing is lowest, say, and jumps to another end when the thing turns.
 
-    With distractors, a frame's heat maps and points must stay as they are when those are pasted on it.
+    It pastes no distractors, and only keeps them in its checkpoints for the stages that follow.
     """
 
     name = "points"
@@ -79,10 +72,14 @@ class PointStage(Stage):
         distractors: Distractors | None = None,
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        super().__init__(network.camera_networks, learning_rate=options.learning_rate, process_group=process_group)
+        super().__init__(
+            network.camera_networks,
+            learning_rate=options.learning_rate,
+            distractors=distractors,
+            process_group=process_group,
+        )
         self.network = network
         self._split = split
-        self._distractors = distractors
         self._options = options
         self._regions = RegionOptions(min_motion=motion_threshold(split.train), dilation=_DILATION, min_area=0.0)
 
@@ -92,7 +89,7 @@ class PointStage(Stage):
         totals: Metrics = {}
         for _ in range(passes):
             for camera, samples in self._draw(self._split.train, count, random, self.process_group):
-                losses = self._losses(camera, self._with_distractors(samples, random), progress=progress)
+                losses = self._losses(camera, samples, progress=progress)
                 weight = 1 / (passes * len(self.network.cameras))
                 (weight * losses["loss"]).backward()
                 accumulate(totals, losses, weight=weight)
@@ -109,18 +106,6 @@ class PointStage(Stage):
                 losses = self._losses(camera, samples._replace(shifts=0 * samples.shifts), progress=1.0)
                 accumulate(totals, losses, weight=1 / (passes * len(self.network.cameras)))
         return totals
-
-    def extras(self) -> Tree:
-        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
-
-    def _with_distractors(self, samples: _Samples, random: np.random.Generator) -> _Samples:
-        if self._distractors is None:
-            return samples
-        pasted = samples.frames[:, :_PASTED_FRAMES].copy()
-        rows = pasted.reshape(-1, *pasted.shape[2:])
-        gliders = self._distractors.launch(self.network.layout.size, self.process_group.spawn(random), rows=len(rows))
-        draw(gliders, rows, time=0)
-        return samples._replace(pasted=pasted)
 
     def _draw(
         self, clips: Clips, count: int, random: np.random.Generator, group: ProcessGroup
@@ -153,7 +138,7 @@ class PointStage(Stage):
         truth = frames.movedim(2, -1).flatten(2, 3).take_along_dim(pixels[:, None, :, None], dim=2)
         background = camera.background.flatten(1).T[pixels]
         with network.autocast():
-            heat_maps, points = self._encode_shifted(camera, frames, samples.shifts)
+            points = self._encode_shifted(camera, frames, samples.shifts)
             turn_loss = _turn_loss(camera, frames[:, 0], points[:, 0], to_tensor(samples.angles, network.device))
             colours = camera.decoder.forward(
                 network.pixels[pixels].repeat_interleave(_FRAMES, dim=0),
@@ -167,9 +152,7 @@ class PointStage(Stage):
         turn_weight = _FIRST_TURN_WEIGHT * (_LAST_TURN_WEIGHT / _FIRST_TURN_WEIGHT) ** progress
         errors = _huber(gaps, beta=beta)
         losses = {"turn_loss": turn_loss}
-        if samples.pasted is not None:
-            losses["invariance_loss"] = self._invariance_loss(camera, samples, heat_maps, points)
-        encoder_loss = turn_weight * turn_loss + losses.get("invariance_loss", 0)
+        encoder_loss = turn_weight * turn_loss
         if self._options.loss == "global":
             losses["global_loss"] = errors.mean()
             return {"loss": errors.mean() + _GLOBAL_LOSS_SHARE * encoder_loss} | losses
@@ -192,19 +175,8 @@ class PointStage(Stage):
             pixels[:, part] = torch.searchsorted(counts, ranks, right=True).clamp_(max=area - 1)
         return pixels
 
-    def _invariance_loss(self, camera: Camera, samples: _Samples, heat_maps: Tensor, points: Tensor) -> Tensor:
-        """How far the pasted frames' heat maps and points lie from these, which are those of the clean frames."""
-        assert samples.pasted is not None
-        own = np.s_[:, :_PASTED_FRAMES]
-        with self.network.autocast():
-            pasted_maps, pasted_points = self._encode_shifted(
-                camera, frames_to_tensor(samples.pasted, self.network.device), samples.shifts[own]
-            )
-        map_loss = heat_map_loss(pasted_maps.flatten(0, 1), heat_maps[own].flatten(0, 1))
-        return _HEAT_MAP_WEIGHT * map_loss + _PASTED_POINT_WEIGHT * (pasted_points - points[own].detach()).abs().mean()
-
-    def _encode_shifted(self, camera: Camera, frames: Tensor, shifts: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Show the encoder each frame a little shifted. Return its heat maps, and its points shifted back.
+    def _encode_shifted(self, camera: Camera, frames: Tensor, shifts: np.ndarray) -> Tensor:
+        """Show the encoder each frame a little shifted, and return its points shifted back.
 
         Points then follow things between the cells of a heat map too, and cannot be a code for the frame's place.
         """
@@ -214,9 +186,8 @@ class PointStage(Stage):
         for row, shift in enumerate(flat_shifts.tolist()):
             shifted[row] = foreground[row].roll(shift, dims=(1, 2))
         back = to_tensor((2 * flat_shifts / max(frames.shape[-2:])).astype(np.float32), frames.device)
-        heat_maps = camera.encoder.heat_maps(shifted)
-        points = camera.encoder.points_of(heat_maps) - back[:, None]
-        return heat_maps.unflatten(0, frames.shape[:2]), points.unflatten(0, frames.shape[:2])
+        points = camera.encoder.forward(shifted) - back[:, None]
+        return points.unflatten(0, frames.shape[:2])
 
 
 def _turn_loss(camera: Camera, frames: Tensor, points: Tensor, angles: Tensor) -> Tensor:

@@ -9,9 +9,7 @@ from torch import Tensor, nn
 from gambol.config.world import TrainOptions
 from gambol.episodes import ClipBatch
 from gambol.objects.gliding import Distractors
-from gambol.objects.painting import draw
 from gambol.runs.job import Metrics
-from gambol.storage import Tree
 from gambol.world.metrics import accumulate
 from gambol.world.network import VideoNetwork
 from gambol.world.process_group import ProcessGroup
@@ -34,11 +32,12 @@ class SupervisedStage(Stage):
         distractors: Distractors | None,
         process_group: ProcessGroup,
     ) -> None:
-        super().__init__(trained, learning_rate=options.learning_rate, process_group=process_group)
+        super().__init__(
+            trained, learning_rate=options.learning_rate, distractors=distractors, process_group=process_group
+        )
         self.network = network
         self._split = split
         self._options = options
-        self._distractors = distractors
 
     def update(self, random: np.random.Generator, progress: float) -> Metrics:
         """Accumulate the gradients of several batches, and take one step."""
@@ -60,9 +59,6 @@ class SupervisedStage(Stage):
             accumulate(totals, logged, weight=share)
         return totals
 
-    def extras(self) -> Tree:
-        return {} if self._distractors is None else {"objects": self._distractors.cache.state_dict()}
-
     @abstractmethod
     def _training_loss(self, random: np.random.Generator, progress: float) -> Loss:
         """The loss on a batch that is drawn from the training clips."""
@@ -80,8 +76,4 @@ class SupervisedStage(Stage):
     def _paste(self, contexts: np.ndarray, random: np.random.Generator) -> None:
         """Paste distractors onto (N, frames, H, W, 3) contexts, which may be crops. Targets are never pasted."""
         assert self._distractors is not None
-        gliders = self._distractors.launch(
-            self.network.layout.size, self.process_group.spawn(random), rows=len(contexts), within=contexts.shape[2:4]
-        )
-        for time in range(contexts.shape[1]):
-            draw(gliders, contexts[:, time], time)
+        self._distractors.glide_over(contexts, self.process_group.spawn(random), size=self.network.layout.size)
