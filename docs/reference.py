@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from gambol.cli.about import ABOUT
 from gambol.cli.parser import build_parsers
 
 HEAD = """# Reference
@@ -21,7 +22,10 @@ def commands(parsers):
 def page():
     parts, seen = [HEAD], {}
     for parser in commands(build_parsers()[1]):
-        parts += [f"## {parser.prog}\n", f"`{parser.usage}`: {parser.description} {parser.epilog or ''}".strip() + "\n"]
+        about = ABOUT[parser.prog]
+        examples = "\n".join(about.examples)
+        parts += [f"## {parser.prog}\n", f"`{parser.usage}`\n", f"{about.summary} {about.details}\n"]
+        parts.append(f"```text\n{examples}\n```\n")
         rows, same = ["| Option | Meaning |", "|---|---|"], []
         for group in parser._action_groups:
             shown = (

@@ -17,6 +17,8 @@ from helpers import ROOT, TINY, TOYS, command, flags, rows, train
 
 import gambol
 from gambol.cli import main
+from gambol.cli.about import ABOUT
+from gambol.cli.parser import parse_arguments
 from gambol.config.options import OPTIONS
 
 WALK = f"{TOYS}:Walk"
@@ -32,6 +34,18 @@ def test_help_lists_every_option_and_imports_no_torch():
     result = subprocess.run(program, capture_output=True, text=True, check=True)
     assert all(re.search(f"--(no-)?{name.replace('_', '-')}\\b", result.stdout) for name in OPTIONS)
     assert not re.search(r"\| +(torch|numpy|gymnasium)$", result.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ABOUT)
+def test_help_shows_examples_that_parse(name, capsys):
+    with pytest.raises(SystemExit):
+        parse_arguments([*name.split()[1:], "--help"])
+    shown = capsys.readouterr().out
+    assert ABOUT[name].examples
+    for example in ABOUT[name].examples:
+        assert example.startswith(name)
+        assert f"\n  {example}\n" in shown
+        parse_arguments(example.split()[1:])
 
 
 def test_train_resume_and_eval_print_one_json_object_each():

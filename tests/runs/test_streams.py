@@ -12,12 +12,12 @@ def python(*arguments, encoding, **settings):
     return subprocess.run([sys.executable, *arguments], env=environment, timeout=120, **settings)
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "1.5 × this KL"), ("ascii", "1.5 x this KL")])
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "1.5 × this value"), ("ascii", "1.5 x this value")])
 def test_help_spells_out_only_what_the_encoding_lacks(encoding, text):
     result = python("-m", "gambol", "train", "--help", encoding=encoding, capture_output=True)
     shown = " ".join(result.stdout.decode(encoding).split())
     assert result.returncode == 0
-    assert "floor under sigma" in shown
+    assert "standard deviation sigma" in shown
     assert text in shown
 
 

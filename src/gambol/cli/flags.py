@@ -11,6 +11,7 @@ from gambol.config.options import ALIASES, OPTIONS
 from gambol.config.signals import signals
 from gambol.errors import InputError
 
+DEFAULT_NOTE = " (default: "  # with which an option's help may end, to say what it is if not given
 # The parsers of options that take several values, and what `--help` calls one of those.
 _LIST_METAVARS = {
     values.widths: "WIDTH",
@@ -25,6 +26,16 @@ _LIST_METAVARS = {
     data.scales: "SCALE",
     data.pairs: "COLUMN=KEY",
 }
+# What `--help` calls the value of these options, where the parser does not say enough.
+_METAVARS = {
+    **dict.fromkeys(("goal", "report", "sheet", "video"), "FILE"),
+    **dict.fromkeys(("out", "weights"), "PATH"),
+    **dict.fromkeys(("attend_every", "key_pool", "stride"), "N"),
+    "demos": "DATA",
+    "init": "RUN",
+    "real_time": "HZ",
+    "top_k": "K",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +44,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         self.flags: list[str] = []  # all that it takes, for suggesting the nearest to a misspelt one
         self.within: Any = None  # the subparsers, if it is a group of commands such as `world`
-        super().__init__(allow_abbrev=False, **settings)
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -69,10 +80,12 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(_flag(f"no_{name}"), nargs=0, const=False, help=off_help, **common)
 
     def _add_valued(self, name: str, option: Option, common: dict[str, Any], *, shown_default: str) -> None:
-        common = common | {"metavar": _LIST_METAVARS.get(option.parse, "X")}
+        common = common | {"metavar": _METAVARS.get(name) or _LIST_METAVARS.get(option.parse, "X")}
         if option.parse in _LIST_METAVARS:
             common["nargs"] = "*" if name == "wrappers" else "+"
-        text = f"{option.help} (default: {shown_default})" if shown_default else option.help
+        text = option.help
+        if shown_default and DEFAULT_NOTE not in text:
+            text += f"{DEFAULT_NOTE}{shown_default})"
         self.add_argument(_flag(name), help=text, **common)
         for alias, target in ALIASES.items():
             if target == name and not alias.endswith("_"):  # such an alias only avoids a keyword of Python

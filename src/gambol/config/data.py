@@ -64,19 +64,45 @@ def scales(value: Any) -> tuple[float, float, float]:
 class DataOptions:
     """Reading the data"""
 
-    camera: tuple[str, ...] | None = option(None, keys, "cameras to read, or none; the first if unset")
-    size: Size | None = option(None, optional(size), "resize frames to a side, or to HEIGHTxWIDTH")
-    stride: int = option(1, whole(1, 10_000), "keep one frame in this many, and stack the actions between")
-    state: tuple[str, ...] | None = option(None, keys, "vectors that make the state, or none; the format's if unset")
-    actions_lead: str | None = option(
-        None, automatic(choice("from", "to")), "with as many actions as frames, row t leads from or to frame t"
+    camera: tuple[str, ...] | None = option(
+        None,
+        keys,
+        "names of the cameras to read, or none for no images; `gambol inspect` lists them (default: the first)",
     )
-    pixel_range: tuple[float, float] | None = option(None, pixel_range, "black and white in pixels that are not uint8")
-    max_pixels: int = option(40_000_000, whole(1, 2**31 - 1), "largest frame to read")
-    max_gb: float = option(16, real(0, above=True), "largest array of frames to read; of vectors, a sixteenth of it")
-    action: tuple[str, ...] | None = option(None, keys, "vectors that make the action, or none; the format's if unset")
+    size: Size | None = option(
+        None, optional(size), "resize frames to this size in pixels: one number for a square, or HEIGHTxWIDTH"
+    )
+    stride: int = option(
+        1, whole(1, 10_000), "keep only every Nth frame, and join the N actions between two kept frames into one"
+    )
+    state: tuple[str, ...] | None = option(
+        None, keys, "names of the columns that form the state vector, or none (default: the format's usual ones)"
+    )
+    actions_lead: str | None = option(
+        None,
+        automatic(choice("from", "to")),
+        "if the data has as many actions as frames: from means that action t was taken at frame t, and to that it "
+        "led to frame t (default: judged from the format)",
+    )
+    pixel_range: tuple[float, float] | None = option(
+        None,
+        pixel_range,
+        "the two values that mean black and white, for frames that are not uint8 (default: judged from the data)",
+    )
+    max_pixels: int = option(40_000_000, whole(1, 2**31 - 1), "refuse frames with more pixels than this")
+    max_gb: float = option(
+        16,
+        real(0, above=True),
+        "refuse an array of frames that is larger than this many GB, or one of vectors larger than a sixteenth of that",
+    )
+    action: tuple[str, ...] | None = option(
+        None, keys, "names of the columns that form the action vector, or none (default: the format's usual ones)"
+    )
     rewards_lead: str | None = option(
-        None, automatic(choice("from", "to")), "with as many rewards as frames, row t pays the step from or to frame t"
+        None,
+        automatic(choice("from", "to")),
+        "if the data has as many rewards as frames: from means that reward t is for the step that leaves frame t, "
+        "and to for the step that led to it (default: judged from the format)",
     )
 
 
@@ -84,30 +110,49 @@ class DataOptions:
 class RecordOptions:
     """Recording"""
 
-    out: str | None = option(None, values.output_path, "the folder to write; a new one under runs/ if unset")
-    steps: int | None = option(None, whole(1, MAX_STEPS), "env steps in all; 10k unless --episodes is given")
-    episodes: int | None = option(None, whole(1, 10**7), "whole episodes to record, at most")
+    out: str | None = option(
+        None, values.output_path, "a new or empty folder for the episodes (default: a new one under runs/)"
+    )
+    steps: int | None = option(
+        None, whole(1, MAX_STEPS), "total env steps to record (default: 10k, unless --episodes is given)"
+    )
+    episodes: int | None = option(None, whole(1, 10**7), "stop after this many episodes")
     size: Size | None = option(
-        (64, 64), optional(size), "of the frames: a side, HEIGHTxWIDTH, or none for the env's own"
+        (64, 64),
+        optional(size),
+        "size of the stored frames in pixels: one number for a square, HEIGHTxWIDTH, or none for the env's own",
     )
-    frames: bool = option(True, switch, "record rendered frames")
+    frames: bool = option(True, switch, "render the env and store its frames")
     noise: str | None = option(
-        None, values.spec, "the noise to act with; pink for an env, and none for a run, if unset"
+        None,
+        values.spec,
+        "the exploration noise to act with, such as white, pink or PERLIN_0.1 (default: pink for an env without a "
+        "policy, and no noise for a trained policy)",
     )
-    noise_std: float | None = option(None, real(0, 1e3), "σ of bare noise, on actions scaled to [-1, 1]; 0.5 if unset")
-    stochastic: bool = option(False, switch, "let a run act with the noise of its training")
-    seed: int = option(0, OPTIONS["seed"].parse, "seed of the episodes' seeds and of the noise")
+    noise_std: float | None = option(
+        None,
+        real(0, 1e3),
+        "standard deviation of the noise when there is no policy, for actions scaled to [-1, 1] (default: 0.5)",
+    )
+    stochastic: bool = option(
+        False, switch, "let a trained policy sample its actions with the exploration noise of its training"
+    )
+    seed: int = option(0, OPTIONS["seed"].parse, "seed for the episodes' starts and for the noise")
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
     real_time: float | None = option(
-        None, optional(real(0, 10_000)), "step the env at this many Hz; a run's own rate if unset, and 0 for no waiting"
+        None,
+        optional(real(0, 10_000)),
+        "step the env at this rate in Hz, or 0 for as fast as possible (default: the rate of a policy's training)",
     )
 
 
 @dataclass(frozen=True)
 class InspectOptions:
-    """Describing"""
+    """What to do"""
 
-    sheet: str | None = option(None, values.path, "draw a contact sheet into this .png or .jpg file")
+    sheet: str | None = option(
+        None, values.path, "write a picture of sample frames (a contact sheet) to this .png or .jpg file"
+    )
     check: bool = option(False, switch, "read every frame and action, to find damaged files")
 
 
@@ -115,12 +160,30 @@ class InspectOptions:
 class ScoreOptions:
     """Scoring"""
 
-    perceptual: str = option("ssim", choice(*DISTANCES), ", ".join(DISTANCES))
-    weights: str | None = option(None, values.text, "the distance's weights: a folder, a file or hf://OWNER/NAME")
-    context: int = option(2, whole(1, 10**9), "first frames of each episode, which are not scored")
-    alpha: float = option(0.5, real(0), "weight of the loss in the moving region")
-    beta: float = option(0.25, real(0), "weight of the loss in the change between frames")
-    scales: tuple[float, float, float] = option((1, 1, 1), scales, "typical global, region and delta losses")
-    video: str | None = option(None, values.path, "draw the regions into this .mp4, .webm or .gif file")
+    perceptual: str = option(
+        "ssim",
+        choice(*DISTANCES),
+        f"the perceptual distance between a predicted and a true frame: {', '.join(DISTANCES)}",
+    )
+    weights: str | None = option(
+        None,
+        values.text,
+        "pretrained weights for the perceptual distance: a .safetensors file, its folder, or hf://OWNER/NAME",
+    )
+    context: int = option(
+        2,
+        whole(1, 10**9),
+        "number of frames at the start of each episode that the predictor was given, and that are not scored",
+    )
+    alpha: float = option(0.5, real(0), "weight in the reward of the error within the region that moves")
+    beta: float = option(0.25, real(0), "weight in the reward of the error in the change from frame to frame")
+    scales: tuple[float, float, float] = option(
+        (1, 1, 1),
+        scales,
+        "typical sizes of the three errors (whole frame, moving region, change), which put them on one scale",
+    )
+    video: str | None = option(
+        None, values.path, "write a video that marks the moving regions to this .mp4, .webm or .gif file"
+    )
     device: str = option("cpu", values.device, OPTIONS["device"].help)
     threads: int = option(1, OPTIONS["threads"].parse, OPTIONS["threads"].help)

@@ -17,19 +17,29 @@ from gambol.errors import InputError
 class EvalOptions(DistractorOptions):
     """Evaluation"""
 
-    episodes: int = option(10, whole(1, 10**6), "episodes to play")
-    seed: int = option(0, OPTIONS["seed"].parse, "episode i starts from this seed plus i")
+    episodes: int = option(10, whole(1, 10**6), "number of episodes to play")
+    seed: int = option(0, OPTIONS["seed"].parse, "seed of the first episode; each later one takes the next number")
     envs: int | None = option(
-        None, automatic(whole(1, 1024)), "copies of the env; if unset, one for a run that had one, and else up to 10"
+        None,
+        automatic(whole(1, 1024)),
+        "number of copies of the env to play in (default: 1 if the run was trained with one, otherwise up to 10)",
     )
     real_time: float | None = option(
-        None, real(0, MAX_HZ), "step one env at this many Hz; the run's own rate if unset, and 0 for no waiting"
+        None,
+        real(0, MAX_HZ),
+        "step one env at this rate in Hz, or 0 for as fast as possible (default: the rate of training)",
     )
-    stochastic: bool = option(False, switch, "sample actions with the noise of training")
+    stochastic: bool = option(
+        False, switch, "sample actions with the exploration noise of training, in place of acting deterministically"
+    )
     eval_step_limit: int | None = option(None, OPTIONS["eval_step_limit"].parse, OPTIONS["eval_step_limit"].help)
-    env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments to change, as KEY=VALUE")
-    video: str | None = option(None, optional(values.path), "film into this .mp4, .webm or .gif file")
-    video_episodes: int = option(1, whole(1, 10**6), "episodes to film")
+    env_kwargs: dict[str, Any] = option(
+        {}, values.keywords, "keyword arguments for the env's constructor, which override those of training"
+    )
+    video: str | None = option(
+        None, optional(values.path), "write a video of the first episodes to this .mp4, .webm or .gif file"
+    )
+    video_episodes: int = option(1, whole(1, 10**6), "number of episodes in the video")
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -39,19 +39,32 @@ def _as_in_every_command(name: str) -> Any:
 class TrainingOptions:
     """The run"""
 
-    minutes: float | None = option(None, optional(real(0, 1e6, above=True)), "of learning, in place of --steps")
-    steps: int | None = option(None, optional(whole(1, MAX_STEPS)), "updates in all; by the data's size if unset")
+    minutes: float | None = option(
+        None, optional(real(0, 1e6, above=True)), "train for this many minutes, in place of a number of --steps"
+    )
+    steps: int | None = option(
+        None,
+        optional(whole(1, MAX_STEPS)),
+        "total gradient updates (default: 600 to 20,000, depending on the amount of data)",
+    )
     seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
-    held_out: float = option(0.05, real(0, 0.9), "share of the episodes to validate on; at least one, unless it is 0")
-    batch_size: int | None = option(None, automatic(whole(2, 2**16)), "steps in a batch; 512, or 128 with cameras")
-    learning_rate: float = option(0.02, real(0, 1, above=True), "Muon's largest step size")
+    held_out: float = option(
+        0.05, real(0, 0.9), "fraction of the episodes to keep for validation; at least one is kept, unless this is 0"
+    )
+    batch_size: int | None = option(
+        None,
+        automatic(whole(2, 2**16)),
+        "number of demonstrated steps in each minibatch (default: 512, or 128 with cameras)",
+    )
+    learning_rate: float = option(0.02, real(0, 1, above=True), "peak learning rate of the Muon optimiser")
     input_noise: float | None = option(
         None,
         automatic(real(0, 10)),
-        f"largest noise on the state, in standard deviations; {_TARGET_INPUT_NOISE} for position targets, or else 0",
+        "the most noise to add to the state in training, in standard deviations of the data, so that the policy "
+        f"learns to recover (default: {_TARGET_INPUT_NOISE} if actions are position targets, otherwise 0)",
     )
     checkpoint_every: int | None = option(
-        None, automatic(whole(1, MAX_STEPS)), "updates between checkpoints; each minute if unset"
+        None, automatic(whole(1, MAX_STEPS)), "gradient updates between checkpoints (default: one checkpoint a minute)"
     )
     device: str = option("cpu", values.device, OPTIONS["device"].help)
     threads: int = option(1, OPTIONS["threads"].parse, OPTIONS["threads"].help)
@@ -61,17 +74,26 @@ class TrainingOptions:
 class ChunkOptions:
     """The policy"""
 
-    chunk: int = option(16, whole(1, _MAX_CHUNK), "actions that are predicted at once")
+    chunk: int = option(
+        16, whole(1, _MAX_CHUNK), "number of future actions that the policy predicts at once (an action chunk)"
+    )
     replan_every: int | None = option(
-        None, automatic(whole(1, _MAX_CHUNK)), "steps between chunks; a quarter of one for position targets, or else 1"
+        None,
+        automatic(whole(1, _MAX_CHUNK)),
+        "env steps until the policy predicts a new chunk (default: a quarter of --chunk if actions are position "
+        "targets, otherwise 1)",
     )
     blend: int | None = option(
         None,
         automatic(whole(0, _MAX_CHUNK)),
-        "steps over which a chunk fades into the next; half of --replan-every if unset",
+        "env steps over which the old chunk fades into the new one (default: half of --replan-every)",
     )
-    flow_steps: int = option(6, whole(1, 64), "steps from noise to a chunk; 1 gives the mean of the demonstrations")
-    width: int = option(128, whole(8, 4096), "of the network's layers")
+    flow_steps: int = option(
+        6,
+        whole(1, 64),
+        "number of flow-matching steps that turn noise into a chunk; 1 gives the mean of the demonstrated actions",
+    )
+    width: int = option(128, whole(8, 4096), "width of the network's hidden layers")
     max_action_change: float | None = option(
         None, OPTIONS["max_action_change"].parse, OPTIONS["max_action_change"].help
     )
@@ -103,14 +125,25 @@ class ColumnOptions:
     """Reading the data"""
 
     camera: tuple[str, ...] | None = option(
-        None, data.keys, "cameras to read, or none; those that the env observes, or else the first, if unset"
+        None,
+        data.keys,
+        "names of the cameras that the policy sees, or none; `gambol inspect` lists them (default: those that the "
+        "env observes, or else the first)",
     )
     state: tuple[str, ...] | None = option(
-        None, data.keys, "vectors to read, as NAME or NAME[START:STOP], or none; the format's state if unset"
+        None,
+        data.keys,
+        "columns that form the policy's state vector, each as NAME or NAME[START:STOP], or none (default: the "
+        "format's usual ones)",
     )
-    action: tuple[str, ...] | None = option(None, data.keys, "vectors that make the action; the format's if unset")
+    action: tuple[str, ...] | None = option(
+        None, data.keys, "names of the columns that form the action vector (default: the format's usual ones)"
+    )
     size: data.Size | None = option(
-        None, optional(data.size), f"resize frames to a side, or to HEIGHTxWIDTH; at most {LONGEST_SIDE} if unset"
+        None,
+        optional(data.size),
+        "resize frames to this size in pixels: one number for a square, or HEIGHTxWIDTH (default: at most "
+        f"{LONGEST_SIDE} a side)",
     )
     actions_lead: str | None = _as_in_every_command("actions_lead")
     pixel_range: tuple[float, float] | None = _as_in_every_command("pixel_range")
@@ -120,16 +153,24 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class PlayOptions:
-    """Playing in an env"""
+    """Evaluating in an env (with --env)"""
 
     env_keys: dict[str, str] = option(
-        {}, data.pairs, "the key under which an env observes a column, if that is unclear"
+        {},
+        data.pairs,
+        "which key of the env's observation holds which column of the data, where their names do not match",
     )
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
     wrappers: tuple[str, ...] = option((), values.names, OPTIONS["wrappers"].help)
     pixels: bool = option(False, switch, OPTIONS["pixels"].help)
-    real_time: float | None = option(None, OPTIONS["real_time"].parse, "step the env at this many Hz, also in `eval`")
-    episodes: int = option(20, whole(0, 10**6), "episodes to play at the end; 0 only takes the env's spaces")
+    real_time: float | None = option(
+        None, OPTIONS["real_time"].parse, "step the env at this rate in Hz, here and in a later `gambol eval`"
+    )
+    episodes: int = option(
+        20,
+        whole(0, 10**6),
+        "number of episodes to play after training; with 0 the env only supplies its observation and action spaces",
+    )
 
 
 GROUPS = (TrainingOptions, ChunkOptions, ColumnOptions, ObjectOptions, PlayOptions)

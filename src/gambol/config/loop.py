@@ -22,16 +22,32 @@ _HELD_OUT = 0.03
 class LoopOptions:
     """The loop"""
 
-    steps: int = option(150_000, whole(1, MAX_STEPS), "env steps in all")
-    minutes: float = option(30, real(0, 1e6, above=True), "in all, of which acting may take half")
+    steps: int = option(150_000, whole(1, MAX_STEPS), "total env steps to collect over all rounds")
+    minutes: float = option(
+        30,
+        real(0, 1e6, above=True),
+        "time budget for the whole run, in minutes; at most half goes to acting in the env, so a slow env collects "
+        "fewer steps",
+    )
     updates: int | None = option(
-        None, optional(whole(1, MAX_STEPS)), "of the model in all, in place of --minutes; the run is then repeatable"
+        None,
+        optional(whole(1, MAX_STEPS)),
+        "total gradient updates of the model, as a budget in place of --minutes; this makes a run repeatable",
     )
-    rounds: int = option(4, whole(1, 1000), "of exploring, fitting and practising")
+    rounds: int = option(
+        4, whole(1, 1000), "number of rounds; each one explores, trains the model, and practises reaching goals"
+    )
     noise: str | None = option(
-        None, automatic(values.spec), "that the first round explores with; Perlin noise of mixed speeds if unset"
+        None,
+        automatic(values.spec),
+        "the exploration noise of the first round, before there is a model, such as pink or PERLIN_0.1 (default: "
+        "Perlin noise of another speed in each episode)",
     )
-    paste: bool = option(True, switch, "mine moving objects, and teach the model to ignore them and random shapes")
+    paste: bool = option(
+        True,
+        switch,
+        "teach the model to ignore distractors by pasting moving objects and random shapes onto training frames",
+    )
     seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
 
 
@@ -42,14 +58,26 @@ class SceneOptions:
     env_kwargs: dict[str, Any] = option({}, values.keywords, OPTIONS["env_kwargs"].help)
     wrappers: tuple[str, ...] = option((), values.names, OPTIONS["wrappers"].help)
     camera: tuple[str, ...] | None = option(
-        None, data.keys, "images of the observation to read; if unset, all of them, or else what the env renders"
+        None,
+        data.keys,
+        "keys of the observation's images that the model sees, or render for the env's rendered frame (default: all "
+        "images, or the rendered frame if there are none)",
     )
     state: tuple[str, ...] | None = option(
-        None, data.keys, "vectors of the observation to read, or none; if unset, those beside an observed image"
+        None,
+        data.keys,
+        "keys of the observation's vectors that the model sees, or none (default: all if the observation also has an "
+        "image, otherwise none)",
     )
-    size: data.Size = option((64, 64), data.size, "of the frames: a side, or HEIGHTxWIDTH")
-    stride: int = option(5, whole(1, 100), "env steps in one step of the model")
-    episode_steps: int = option(60, whole(2, 10**6), "steps of the model after which an episode is cut")
+    size: data.Size = option(
+        (64, 64), data.size, "size of the model's frames in pixels: one number for a square, or HEIGHTxWIDTH"
+    )
+    stride: int = option(
+        5,
+        whole(1, 100),
+        "number of env steps in one step of the model; things should move by a few pixels in that time",
+    )
+    episode_steps: int = option(60, whole(2, 10**6), "cut each episode off after this many steps of the model")
 
 
 GROUPS = (LoopOptions, SceneOptions, MachineOptions)

@@ -48,47 +48,79 @@ def is_cache(value: Any) -> bool:
 class MiningOptions:
     """What counts as an object"""
 
-    threshold: float = option(0.1, real(0, 1, above=True), "least difference from the background, with white as 1")
-    min_area: float = option(0.002, real(0, 1), "least share of the frame")
-    min_motion: float = option(0.5, real(0), "least pixels a frame, at up to 384 pixels a side")
+    threshold: float = option(
+        0.1,
+        real(0, 1, above=True),
+        "how much a pixel must differ from the background to be part of an object, where black to white is 1",
+    )
+    min_area: float = option(0.002, real(0, 1), "the smallest object to keep, as a fraction of the frame's area")
+    min_motion: float = option(
+        0.5, real(0), "the slowest object to keep, in pixels per frame, measured on frames of at most 384 pixels a side"
+    )
 
 
 @dataclass(frozen=True)
 class MineOptions:
     """Mining"""
 
-    out: str | None = option(None, values.path, "the file to write")
+    out: str | None = option(None, values.path, "the file to save the objects in, such as cars.objects")
     add: bool = option(False, switch, "add to the objects that the file already holds")
-    sheet: str | None = option(None, values.path, "the contact sheet, a .png or .jpg; beside the file if unset")
-    masks: str | None = option(None, values.text, "labels for each frame: other data, or an array's name in this data")
-    capacity: int | None = option(None, whole(1, MAX_CAPACITY), f"objects to keep; {DEFAULT_CAPACITY} if unset")
-    seed: int = option(0, whole(0, _MAX_SEED), "seed of the choice of objects to keep")
+    sheet: str | None = option(
+        None, values.path, "where to write a picture of the objects, as .png or .jpg (default: beside --out)"
+    )
+    masks: str | None = option(
+        None,
+        values.text,
+        "take the objects from segmentation masks, in place of detecting motion: the name of an array in this data, "
+        "or the path of other data",
+    )
+    capacity: int | None = option(
+        None,
+        whole(1, MAX_CAPACITY),
+        f"the most objects to keep; of more, a random sample is kept (default: {DEFAULT_CAPACITY})",
+    )
+    seed: int = option(0, whole(0, _MAX_SEED), "seed for choosing which objects to keep")
 
 
 @dataclass(frozen=True)
 class PasteOptions:
     """Pasting"""
 
-    objects: str | None = option(None, values.path, "a file of objects, or shapes for random ones")
-    out: str | None = option(
-        None, values.path, "a .mp4, .webm or .gif file, an .npz file, or a folder for npz episodes"
+    objects: str | None = option(
+        None, values.path, "a file from `gambol objects mine`, or the word shapes for random shapes"
     )
-    count: int = option(3, whole(1, MAX_COUNT), "objects on each episode")
-    recolor: bool = option(False, switch, "give the objects other colours")
-    save_masks: bool = option(False, switch, "store what the objects cover in the npz, as `objects`")
-    seed: int = option(0, whole(0, _MAX_SEED), "seed of the objects and their paths")
+    out: str | None = option(
+        None,
+        values.path,
+        "where to write the result: a .mp4, .webm or .gif video, an .npz file, or a folder for npz episodes",
+    )
+    count: int = option(3, whole(1, MAX_COUNT), "number of objects to paste onto each episode")
+    recolor: bool = option(False, switch, "give the pasted objects random colours")
+    save_masks: bool = option(
+        False, switch, "also store masks of the pasted objects in the npz output, under the key `objects`"
+    )
+    seed: int = option(0, whole(0, _MAX_SEED), "seed for choosing the objects and their paths")
 
 
 @dataclass(frozen=True)
 class ObjectOptions:
-    """Moving objects to train against"""
+    """Learning to ignore distractors"""
 
     objects: str | None = option(
-        None, optional(source), "a file of objects, shapes for random ones, or online to mine the run's", needs="cnn"
+        None,
+        optional(source),
+        "paste moving objects onto training frames, so that the network learns to ignore them: a file from `gambol "
+        "objects mine`, shapes for random shapes, or online to cut them from the run's own frames (not for A3C, SAC "
+        "or imitate)",
+        needs="cnn",
     )
-    object_count: int = option(3, whole(1, MAX_COUNT), "objects on each pasted frame", needs="objects")
-    recolor: bool = option(False, switch, "give the objects other colours, as online always does", needs="objects")
-    shape_share: float = option(0.5, real(0, 1), "share of random shapes among what is pasted", needs="objects")
+    object_count: int = option(3, whole(1, MAX_COUNT), "number of objects to paste onto a frame", needs="objects")
+    recolor: bool = option(
+        False, switch, "give the pasted objects random colours, which --objects online always does", needs="objects"
+    )
+    shape_share: float = option(
+        0.5, real(0, 1), "fraction of the pasted objects that are random shapes", needs="objects"
+    )
 
 
 OBJECT_SETTINGS = ("object_count", "recolor", "shape_share")  # the options that need objects
@@ -98,8 +130,13 @@ OBJECT_SETTINGS = ("object_count", "recolor", "shape_share")  # the options that
 class DistractorOptions:
     """Distractors"""
 
-    distractors: Any = option(None, cache_or_path, "a file of objects to glide across the frames, or shapes")
-    distractor_count: int = option(3, whole(1, MAX_COUNT), "objects on each frame")
+    distractors: Any = option(
+        None,
+        cache_or_path,
+        "test robustness by moving objects across the frames: a file from `gambol objects mine`, or shapes for "
+        "random shapes",
+    )
+    distractor_count: int = option(3, whole(1, MAX_COUNT), "number of distractors on each frame")
 
     @staticmethod
     def check(given: Mapping[str, Any]) -> None:

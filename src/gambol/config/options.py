@@ -29,44 +29,93 @@ def _algorithm(value: Any) -> str:
 class RunOptions:
     """The run"""
 
-    algo: str = option("ppo", _algorithm, f"the algorithm: {', '.join(ALGORITHMS)}")
-    steps: int = option(300_000, whole(1, MAX_STEPS), "env steps in all, rounded up to whole rollouts")
-    seed: int = option(0, whole(0, MAX_SEED), "seed of every random draw")
-    preset: str = option("auto", values.text, "robot, a task whose tuned settings to take, auto, or none")
-    init: str | None = option(None, optional(values.path), "a run or saved policy whose weights to start from")
-    reset_std: bool = option(False, switch, "with --init, start σ again from --init-std", needs="init")
-    device: str = option("cpu", values.device, "cpu, cuda, cuda:N or mps")
-    threads: int = option(1, whole(1, 1024), "threads for matrix products")
-    backend: str = option("auto", choice("auto", "compiled", "torch"), "auto, compiled or torch")
+    algo: str = option("ppo", _algorithm, f"the learning algorithm: {', '.join(ALGORITHMS)}")
+    steps: int = option(
+        300_000, whole(1, MAX_STEPS), "total env steps to train for, such as 100k or 1M, rounded up to whole rollouts"
+    )
+    seed: int = option(0, whole(0, MAX_SEED), "seed for all random numbers")
+    preset: str = option(
+        "auto",
+        values.text,
+        "tuned settings to start from: auto picks them by the env's id, robot suits one real robot, a name such as "
+        "Pendulum-v1 or MuJoCo borrows that task's, and none takes the general defaults",
+    )
+    init: str | None = option(
+        None, optional(values.path), "fine-tune: start from the weights of this run's folder or saved policy"
+    )
+    reset_std: bool = option(
+        False,
+        switch,
+        "with --init, set the policy's standard deviation back to --init-std, to explore again",
+        needs="init",
+    )
+    device: str = option("cpu", values.device, "where the networks run: cpu, cuda, cuda:N or mps")
+    threads: int = option(
+        1, whole(1, 1024), "CPU threads for the networks; more than one helps only with large networks or batches"
+    )
+    backend: str = option(
+        "auto",
+        choice("auto", "compiled", "torch"),
+        "compiled runs fast numba kernels, torch runs plain PyTorch, and auto takes compiled where it can",
+    )
 
 
 @dataclass(frozen=True)
 class EnvOptions:
     """Envs"""
 
-    envs: int = option(8, whole(1, 65_536), "copies of the env; with workers, in each")
-    env_kwargs: dict[str, Any] = option({}, values.keywords, "the env's arguments, as KEY=VALUE")
-    wrappers: tuple[str, ...] = option((), values.names, "wrappers, innermost first, as NAME[:KEY=VALUE,...]")
-    pixels: bool = option(False, switch, "observe the env's rendered frames, and nothing else")
-    image_size: int = option(64, whole(7, 1024), "side of the square that frames are resized to", needs="pixels")
-    frame_stack: int | None = option(
-        None, automatic(whole(1, 64)), "observations seen at once; if unset 3 with --pixels, 4 for Atari, and else 1"
+    envs: int = option(
+        8, whole(1, 65_536), "number of copies of the env that collect steps; with --workers, the number in each worker"
     )
-    preprocess: bool = option(True, switch, "give Atari and MiniGrid envs their usual preprocessing")
+    env_kwargs: dict[str, Any] = option(
+        {}, values.keywords, "keyword arguments for the env's constructor, such as g=9.81"
+    )
+    wrappers: tuple[str, ...] = option(
+        (),
+        values.names,
+        "wrappers to put around the env, innermost first: each is a name in gymnasium.wrappers or FILE.py:NAME, "
+        "followed by :KEY=VALUE,... if it takes arguments",
+    )
+    pixels: bool = option(False, switch, "learn from the env's rendered frames in place of its observation")
+    image_size: int = option(
+        64, whole(7, 1024), "with --pixels, resize frames to a square of this many pixels a side", needs="pixels"
+    )
+    frame_stack: int | None = option(
+        None,
+        automatic(whole(1, 64)),
+        "number of consecutive observations that the policy sees at once (default: 3 with --pixels, 4 for Atari, "
+        "otherwise 1)",
+    )
+    preprocess: bool = option(True, switch, "apply the usual preprocessing to Atari and MiniGrid envs")
     model_view: str | None = option(
-        None, optional(values.text), "set by training inside a world model: what the policy is shown of a real env"
+        None,
+        optional(values.text),
+        "the cameras and state of a real env that the policy sees; training inside a world model sets this, and you "
+        "need not",
     )
     vector: str = option(
-        "auto", choice("auto", "sync", "subprocess", "native"), "where envs step: auto, sync, subprocess or native"
+        "auto",
+        choice("auto", "sync", "subprocess", "native"),
+        "how the env's copies are stepped: sync in this process, subprocess in other processes, native by the env's "
+        "own vector version; auto is sync, but splits known simulators over two cores if that is faster",
     )
     env_processes: int | None = option(
-        None, automatic(whole(1, 1024)), "processes that share the envs; one per core if unset", needs="subprocess"
+        None,
+        automatic(whole(1, 1024)),
+        "with --vector subprocess, the number of processes that step the envs (default: one per core)",
+        needs="subprocess",
     )
     replay_cap: int = option(
-        10_000, whole(0, 10**7), "longest episode that resume replays; 0, for none, with one env that may be a robot"
+        10_000,
+        whole(0, 10**7),
+        "resume restores an unfinished episode by sending its actions to the env again, if it has at most this many "
+        "steps; 0 never does, and is the default for a single env that may be a real robot",
     )
     real_time: float | None = option(
-        None, optional(real(0.01, MAX_HZ)), "step one env at this many Hz, and learn beside it", needs="off_policy"
+        None,
+        optional(real(0.01, MAX_HZ)),
+        "for SAC with one env: act at this fixed rate in Hz, while a second thread learns",
+        needs="off_policy",
     )
 
 
@@ -74,48 +123,103 @@ class EnvOptions:
 class WorkerOptions:
     """Workers"""
 
-    workers: int = option(0, whole(0, 4096), "Ray actors that step the envs; 2 for a3c if unset")
+    workers: int = option(
+        0,
+        whole(0, 4096),
+        "number of Ray worker processes that step the envs; 0 steps them without Ray, and a3c takes 2 by default",
+    )
     address: str | None = option(
         None,
         optional(values.address),
-        "a Ray cluster to join, as HOST:PORT or auto; a private Ray if unset",
+        "the Ray cluster to join, as HOST:PORT or auto (default: start a private Ray on this machine)",
         needs="workers",
     )
     max_staleness: int | None = option(
-        None, optional(whole(0, 10**9)), "drop a gradient that is more updates old than this", needs="asynchronous"
+        None,
+        optional(whole(0, 10**9)),
+        "drop a worker's gradient if its weights are more than this many updates old (default: keep all)",
+        needs="asynchronous",
     )
     worker_timeout: float | None = option(
         None,
         automatic(real(0, 1e7, above=True)),
-        "seconds of silence after which a worker is replaced",
+        "replace a worker that has not answered for this many seconds (default: ten times the slowest answer so far, "
+        "and at least 60)",
         needs="workers",
     )
-    max_restarts: int = option(3, whole(0, 10**9), "times in a row that a failing worker is replaced", needs="workers")
+    max_restarts: int = option(
+        3,
+        whole(0, 10**9),
+        "stop the run once a failing worker has been replaced this many times in a row",
+        needs="workers",
+    )
 
 
 @dataclass(frozen=True)
 class ExploreOptions:
     """Exploration"""
 
-    noise: str = option("WHITE", values.spec, "exploration noise, such as white, pink, COLOR_0.5 or PERLIN_0.1")
-    prior: str | None = option(None, optional(values.spec), "kernel of the action prior, such as RBF_1, or none")
-    window: int = option(64, whole(1, 1024), "past actions that the prior sees", needs="prior")
-    cond_noise: float = option(0.0, real(0, 1e3), "noise that the prior assumes on past actions", needs="prior")
-    ratio: str = option(
-        "rho", choice("rho", "pi"), "likelihood to learn from: rho (with the prior) or pi", needs="prior"
+    noise: str = option(
+        "WHITE",
+        values.spec,
+        "the exploration noise: white is independent at each step, as in most libraries, while pink, COLOR_0.5 "
+        "(between those two) and PERLIN_0.1 are correlated in time, and so smoother",
     )
-    std: str = option("DIAG", choice(*STD_HEADS), f"std head: {', '.join(STD_HEADS)}", needs="continuous")
-    init_std: float = option(1.0, real(0, 1e3, above=True), "first σ, on actions scaled to [-1, 1]", needs="continuous")
-    min_std: float = option(1e-6, real(0, 1e3), "floor under σ", needs="continuous")
+    prior: str | None = option(
+        None,
+        optional(values.spec),
+        "turn on the action prior, a Gaussian process that keeps each action close to where the last ones were "
+        "heading, and name its kernel, such as RBF_1 or SE_0.25_1 (default: none)",
+    )
+    window: int = option(
+        64, whole(1, 1024), "number of past actions from which the prior predicts the next", needs="prior"
+    )
+    cond_noise: float = option(
+        0.0,
+        real(0, 1e3),
+        "standard deviation of the noise that the prior assumes on past actions; raise it if a very smooth kernel is "
+        "refused",
+        needs="prior",
+    )
+    ratio: str = option(
+        "rho",
+        choice("rho", "pi"),
+        "which likelihood of an action PPO and A2C learn from: rho includes the prior, and pi is the policy's alone",
+        needs="prior",
+    )
+    std: str = option(
+        "DIAG",
+        choice(*STD_HEADS),
+        "how the policy's standard deviation is learnt: SCALAR (one number), DIAG (one per action dimension) or FULL "
+        "(a covariance); CONT_SCALAR, CONT_DIAG, CONT_FULL and CONT_HYBRID also depend on the state",
+        needs="continuous",
+    )
+    init_std: float = option(
+        1.0,
+        real(0, 1e3, above=True),
+        "the policy's initial standard deviation σ, for actions scaled to [-1, 1]",
+        needs="continuous",
+    )
+    min_std: float = option(
+        1e-6, real(0, 1e3), "the lowest value that the policy's standard deviation σ can fall to", needs="continuous"
+    )
     std_map: str = option(
         "softplus",
         choice("softplus", "exp", "abs", "relu"),
-        "keeps σ positive: softplus, exp, abs or relu",
+        "the function that keeps the standard deviation positive: softplus, exp, abs or relu",
         needs="continuous",
     )
-    f_sigma: float = option(1.0, real(0, 1e3, above=True), "factor on the noise in each action", needs="continuous")
+    f_sigma: float = option(
+        1.0,
+        real(0, 1e3, above=True),
+        "multiply the standard deviation of every sampled action by this factor",
+        needs="continuous",
+    )
     msqrt_induces_full: bool = option(
-        False, switch, "shape noise by Σ's symmetric root, not its Cholesky", needs="full"
+        False,
+        switch,
+        "with a full covariance, shape the noise by its symmetric square root in place of its Cholesky factor",
+        needs="full",
     )
 
 
@@ -126,13 +230,21 @@ class ControlOptions:
     max_action_change: float | None = option(
         None,
         optional(real(0, 1, above=True)),
-        "hard limit on an action's change in a step, as a share of each dimension's range, or none",
+        "hard limit on how far an action may change in one step, as a fraction of each dimension's range (default: "
+        "no limit)",
         needs="continuous",
     )
-    action_history: int = option(0, whole(0, 1024), "last actions that the policy sees, for an env with latency")
-    action_repeat: int = option(1, whole(1, 1000), "env steps for which each action is held")
+    action_history: int = option(
+        0,
+        whole(0, 1024),
+        "number of past actions that the policy also observes; set it to cover the env's latency, in steps",
+    )
+    action_repeat: int = option(1, whole(1, 1000), "hold each action for this many env steps (frame skip)")
     action_masks: bool = option(
-        True, switch, "follow the env's action_masks() or info['action_mask'], if it has one", needs="discrete"
+        True,
+        switch,
+        "keep to the legal actions that the env gives by action_masks() or info['action_mask']",
+        needs="discrete",
     )
 
 
@@ -140,19 +252,42 @@ class ControlOptions:
 class NetOptions:
     """Networks"""
 
-    hidden: tuple[int, ...] = option((64, 64), values.widths, "layer widths of the actor and of the critic")
-    activation: str = option("tanh", choice("tanh", "relu", "elu"), "tanh, relu or elu")
-    ortho_init: bool = option(True, switch, "start from orthogonal weights")
-    normalize_obs: bool = option(True, switch, "standardise observations by running moments")
-    cnn: bool = option(True, switch, "read images with convolutions", needs="images")
-    image_features: int = option(256, whole(1, 8192), "width of each camera's encoding", needs="cnn")
-    memory: str | None = option(None, optional(choice("lstm", "gru")), "a recurrent layer: lstm, gru or none")
-    memory_size: int = option(64, whole(1, 4096), "its width", needs="memory")
+    hidden: tuple[int, ...] = option(
+        (64, 64),
+        values.widths,
+        "widths of the hidden layers of the actor and of the critic; for SAC, of the actor alone",
+    )
+    activation: str = option(
+        "tanh", choice("tanh", "relu", "elu"), "activation function of the hidden layers: tanh, relu or elu"
+    )
+    ortho_init: bool = option(True, switch, "initialise the weights orthogonally")
+    normalize_obs: bool = option(
+        True, switch, "standardise observations by their running mean and variance, like VecNormalize"
+    )
+    cnn: bool = option(True, switch, "encode image observations with a convolutional network", needs="images")
+    image_features: int = option(
+        256,
+        whole(1, 8192),
+        "number of features that the convolutional network makes of each camera's image",
+        needs="cnn",
+    )
+    memory: str | None = option(
+        None,
+        optional(choice("lstm", "gru")),
+        "give the policy a recurrent layer, for an env that is only partly observed: lstm or gru (default: none)",
+    )
+    memory_size: int = option(64, whole(1, 4096), "number of units in the recurrent layer", needs="memory")
     invariance: float = option(
-        1.0, real(0), "weight of encoding frames with pasted objects as the clean ones", needs="objects"
+        1.0,
+        real(0),
+        "with --objects, weight of the loss that makes the encoder give the same features with and without pasted "
+        "objects",
+        needs="objects",
     )
     encoder: str | None = option(
-        None, optional(values.text), "your own torch module that encodes observations, as FILE.py:NAME[:KEY=VALUE,...]"
+        None,
+        optional(values.text),
+        "your own torch module that turns observations into features, as FILE.py:NAME[:KEY=VALUE,...]",
     )
 
 
@@ -161,11 +296,24 @@ class RewardOptions:
     """Reward signals"""
 
     signals: tuple[str, ...] = option(
-        (), signal_specs, "beside the env's reward: curiosity, rnd, e3b, gail or FILE.py:CLASS, with [:KEY=VALUE,...]"
+        (),
+        signal_specs,
+        "rewards to add to the env's own: curiosity, rnd or e3b to explore when it is sparse, gail to imitate, or "
+        "FILE.py:CLASS; settings follow a colon, as in curiosity:strength=0.5",
     )
-    fade_signals: bool = option(False, switch, "weaken the signals as episodes succeed", needs="signals")
+    fade_signals: bool = option(
+        False,
+        switch,
+        "scale the signals down as more episodes succeed; usually on with curiosity, rnd and e3b, and "
+        "--no-fade-signals turns it off",
+        needs="signals",
+    )
     first_visits: bool = option(
-        False, switch, "pay signals only for observations that are new to the episode", needs="signals"
+        False,
+        switch,
+        "pay the signals only the first time that an episode sees an observation; usually on with curiosity, rnd and "
+        "e3b if actions are discrete, and --no-first-visits turns it off",
+        needs="signals",
     )
 
 
@@ -173,13 +321,32 @@ class RewardOptions:
 class LearnOptions:
     """Learning"""
 
-    n_steps: int = option(256, whole(1, 10**7), "actions of each env between updates")
-    learning_rate: float = option(3e-4, real(0, 1), "Adam's step size")
-    lr_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0")
-    gamma: float = option(0.99, real(0, 1), "discount")
-    normalize_reward: bool = option(True, switch, "scale rewards by the running spread of returns")
-    clip_reward: float | None = option(None, optional(real(0, above=True)), "bound on the env's reward, in learning")
-    action_rate_penalty: float = option(0.0, real(0), "reward lost per unit of a step's jitter", needs="continuous")
+    n_steps: int = option(
+        256, whole(1, 10**7), "length of a rollout: the actions that each env takes between two rounds of updates"
+    )
+    learning_rate: float = option(3e-4, real(0, 1), "learning rate of the Adam optimiser")
+    lr_schedule: str = option(
+        "constant",
+        choice("constant", "linear"),
+        "how the learning rate changes over the run: constant, or linear, which falls to 0 (for SAC, to "
+        "--learning-rate-floor)",
+    )
+    gamma: float = option(0.99, real(0, 1), "discount factor for future rewards")
+    normalize_reward: bool = option(
+        True, switch, "divide rewards by the running standard deviation of the return, like VecNormalize"
+    )
+    clip_reward: float | None = option(
+        None,
+        optional(real(0, above=True)),
+        "clip the env's reward to plus or minus this value for learning; reported returns are not clipped (default: "
+        "no clipping)",
+    )
+    action_rate_penalty: float = option(
+        0.0,
+        real(0),
+        "weight of a penalty on the reward for jitter, which is the squared change of the action relative to its range",
+        needs="continuous",
+    )
 
 
 @dataclass(frozen=True)
@@ -187,36 +354,60 @@ class WatchOptions:
     """Evaluation, checkpoints and logs"""
 
     eval_every: int | None = option(
-        None, automatic(whole(0, MAX_STEPS)), "steps between evaluations; 0 for none; by the run's length if unset"
+        None,
+        automatic(whole(0, MAX_STEPS)),
+        "env steps between evaluations, or 0 for none (default: a tenth of the run, or more if evaluating is costly)",
     )
-    eval_episodes: int = option(10, whole(1, 10**6), "episodes of each periodic evaluation")
-    final_episodes: int = option(20, whole(0, 10**6), "episodes of each closing evaluation; 0 for none")
+    eval_episodes: int = option(10, whole(1, 10**6), "number of episodes in each evaluation during training")
+    final_episodes: int = option(
+        20, whole(0, 10**6), "number of episodes in the evaluation at the end of the run, or 0 to skip it"
+    )
     eval_step_limit: int | None = option(
-        None, automatic(whole(1, MAX_STEPS)), "cuts an evaluation episode; 5000 or the env's longer limit if unset"
+        None,
+        automatic(whole(1, MAX_STEPS)),
+        "cut an evaluation episode off after this many steps (default: 5000, or the env's own time limit if that is "
+        "longer)",
     )
     checkpoint_every: int | None = option(
         None,
         automatic(whole(1, MAX_STEPS)),
-        "steps between checkpoints; each tenth of the run and each minute if unset",
+        "env steps between checkpoints (default: each tenth of the run, and each minute, or every 10 seconds for SAC)",
     )
-    log_every: int = option(1000, whole(1, MAX_STEPS), "least steps between rows of metrics")
-    log_info: tuple[str, ...] = option((), values.names, "keys of the env's info whose numbers go into the metrics")
+    log_every: int = option(1000, whole(1, MAX_STEPS), "write a row of metrics at most once in this many env steps")
+    log_info: tuple[str, ...] = option(
+        (), values.names, "keys of the env's info dict whose values to log with the metrics"
+    )
     tracker: str | None = option(
-        None, optional(choice("wandb", "mlflow", "trackio")), "also log to wandb, mlflow or trackio"
+        None,
+        optional(choice("wandb", "mlflow", "trackio")),
+        "also send the metrics to an experiment tracker: wandb, mlflow or trackio",
     )
     tracker_project: str | None = option(
-        None, automatic(values.text), "its project or experiment; its own setting, or gambol, if unset", needs="tracker"
+        None,
+        automatic(values.text),
+        "the tracker's project or experiment name (default: the tracker's own setting, or else gambol)",
+        needs="tracker",
     )
 
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """Where runs go, and how many"""
+    """Output folder and sweeps"""
 
-    out: str | None = option(None, optional(values.output_path), "the run's folder; a new one under runs/ if unset")
-    seeds: tuple[str, ...] = option((), values.words, "one run for each")
-    sweep: tuple[str, ...] = option((), values.axes, "one run for each combination")
-    jobs: int | None = option(None, automatic(whole(1, 4096)), "runs of a sweep at a time; one per core if unset")
+    out: str | None = option(
+        None,
+        optional(values.output_path),
+        "folder for the run's checkpoints, metrics and report (default: a new one under runs/)",
+    )
+    seeds: tuple[str, ...] = option((), values.words, "train one run for each of these seeds")
+    sweep: tuple[str, ...] = option(
+        (),
+        values.axes,
+        "train one run for each combination of these options' values, as in noise=white,pink lr=1e-3,3e-4",
+    )
+    jobs: int | None = option(
+        None, automatic(whole(1, 4096)), "number of a sweep's runs that train at the same time (default: one per core)"
+    )
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from gambol.errors import InputError
 class A2COptions(ActorCriticOptions):
     """A2C and A3C"""
 
-    vf_coef: float = option(0.5, real(0), "weight of the value loss", needs="use_critic")
-    use_critic: bool = option(True, switch, "learn a value function")
+    vf_coef: float = option(0.5, real(0), "weight of the value function's loss", needs="use_critic")
+    use_critic: bool = option(True, switch, "learn a value function as the baseline")
 
     def __post_init__(self) -> None:
         if self.use_gae and not self.use_critic:

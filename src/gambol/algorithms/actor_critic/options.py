@@ -11,16 +11,25 @@ from gambol.config.values import optional, real, switch, whole
 class ActorCriticOptions:
     """Actor and critic"""
 
-    use_gae: bool = option(True, switch, "estimate advantages by GAE")
-    gae_lambda: float = option(0.95, real(0, 1), "λ of the advantage estimate", needs="use_gae")
-    normalize_advantage: bool = option(True, switch, "standardise advantages in each minibatch")
-    ent_coef: float = option(0.0, real(0), "weight of the entropy bonus")
-    vf_coef: float = option(0.5, real(0), "weight of the value loss")
-    max_grad_norm: float | None = option(0.5, optional(real(0, above=True)), "clip of the gradient's norm, or none")
-    sequence_length: int = option(
-        16, whole(1, 10**5), "steps that a gradient flows back through the memory", needs="memory"
+    use_gae: bool = option(True, switch, "use generalised advantage estimation (GAE)")
+    gae_lambda: float = option(
+        0.95, real(0, 1), "GAE's λ, which trades bias (at 0) against variance (at 1)", needs="use_gae"
     )
-    consistency: float = option(0.02, real(0), "weight of acting on pasted frames as on clean ones", needs="objects")
+    normalize_advantage: bool = option(True, switch, "standardise the advantages in each minibatch")
+    ent_coef: float = option(0.0, real(0), "weight of the entropy bonus in the loss")
+    vf_coef: float = option(0.5, real(0), "weight of the value function's loss")
+    max_grad_norm: float | None = option(
+        0.5, optional(real(0, above=True)), "clip the gradient to this norm, or none for no clipping"
+    )
+    sequence_length: int = option(
+        16, whole(1, 10**5), "with --memory, the number of steps that gradients flow back through time", needs="memory"
+    )
+    consistency: float = option(
+        0.02,
+        real(0),
+        "with --objects, weight of the loss that makes the policy act the same with and without pasted objects",
+        needs="objects",
+    )
 
 
 # No preset has a prior: it gives `predict` a state to carry, which a user should ask for.

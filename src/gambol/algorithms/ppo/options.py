@@ -12,12 +12,24 @@ from gambol.config.values import choice, optional, real, whole
 class PPOOptions(ActorCriticOptions):
     """PPO"""
 
-    batch_size: int = option(64, whole(1, 10**9), "minibatch size, at most the whole rollout")
-    n_epochs: int = option(10, whole(1, 1000), "passes over each rollout")
-    clip_range: float = option(0.2, real(0, above=True), "clip of the likelihood ratio")
-    clip_schedule: str = option("constant", choice("constant", "linear"), "constant, or linear down to 0")
-    clip_range_vf: float | None = option(None, optional(real(0, above=True)), "clip of a value's change")
-    target_kl: float | None = option(None, optional(real(0, above=True)), "end an update past 1.5 × this KL")
+    batch_size: int = option(64, whole(1, 10**9), "number of transitions in each minibatch")
+    n_epochs: int = option(10, whole(1, 1000), "number of passes over each rollout")
+    clip_range: float = option(
+        0.2, real(0, above=True), "PPO's clipping range: how far an action's probability ratio may move from 1"
+    )
+    clip_schedule: str = option(
+        "constant",
+        choice("constant", "linear"),
+        "how the clipping range changes over the run: constant, or linear, which falls to 0",
+    )
+    clip_range_vf: float | None = option(
+        None, optional(real(0, above=True)), "clipping range for the change of a predicted value (default: no clipping)"
+    )
+    target_kl: float | None = option(
+        None,
+        optional(real(0, above=True)),
+        "stop an update early once the policy's KL divergence exceeds 1.5 × this value (default: never)",
+    )
 
 
 TRAITS: dict[str, Values] = {

@@ -17,33 +17,64 @@ _RUN_PER_CLONED_WARM_UP = 5
 class SACOptions:
     """SAC"""
 
-    batch_size: int = option(settings.BATCH_SIZE, whole(1, 10**9), "minibatch size")
-    buffer_size: int = option(1_000_000, whole(1000, 10**10), "steps that the replay buffer keeps")
+    batch_size: int = option(settings.BATCH_SIZE, whole(1, 10**9), "number of transitions in each minibatch")
+    buffer_size: int = option(1_000_000, whole(1000, 10**10), "capacity of the replay buffer, in steps")
     learning_starts: int = option(
         5000,
         whole(1, 10**12),
-        "steps before the actor starts to learn; if unset, at most a twentieth of the run, or a fifth with --cloning",
+        "env steps to collect before the actor starts to learn; a short run lowers the default to a twentieth of its "
+        "steps, or to a fifth with --cloning",
     )
-    updates_per_step: float = option(1.0, real(0, 1000, above=True), "gradient steps for each step of an env")
-    n_step_return: int = option(1, whole(1, 100), "the n of n-step returns")
-    recency: float = option(1.0, real(0, 100), "how strongly draws favour new steps; 0 draws all alike")
-    critic_hidden: tuple[int, ...] = option(_UPDATE.critic_hidden, values.widths, "layer widths of each critic")
-    tau: float = option(_UPDATE.target_rate, real(0, 1, above=True), "rate at which the target critics follow")
+    updates_per_step: float = option(
+        1.0,
+        real(0, 1000, above=True),
+        "gradient steps for each env step (the update-to-data ratio); it may be a fraction",
+    )
+    n_step_return: int = option(
+        1, whole(1, 100), "number of steps whose rewards are summed in the critics' target (n-step returns)"
+    )
+    recency: float = option(
+        1.0, real(0, 100), "how strongly sampling from the replay buffer favours recent steps; 0 samples uniformly"
+    )
+    critic_hidden: tuple[int, ...] = option(
+        _UPDATE.critic_hidden, values.widths, "widths of the hidden layers of each critic"
+    )
+    tau: float = option(
+        _UPDATE.target_rate,
+        real(0, 1, above=True),
+        "fraction by which the target critics move towards the critics at each update (Polyak averaging)",
+    )
     target_std: float = option(
-        _UPDATE.target_std, real(0, 1, above=True), "the policy's entropy is held at that of a Gaussian with this σ"
+        _UPDATE.target_std,
+        real(0, 1, above=True),
+        "sets the target entropy to that of a Gaussian with this standard deviation; a higher one explores more",
     )
     learning_rate_floor: float = option(
         round(settings.LAST_LEARNING_RATE / settings.FIRST_LEARNING_RATE, 6),
         real(0, 1),
-        "share of the learning rate at which its linear schedule ends",
+        "the learning rate at the end of a linear schedule, as a fraction of --learning-rate",
     )
-    her: bool = option(False, switch, "relabel steps with goals that were reached; on for a goal env", needs="goals")
-    demos: str | None = option(None, optional(values.path), "recorded episodes that fill half of each batch")
+    her: bool = option(
+        False,
+        switch,
+        "use hindsight experience replay, which relabels steps with goals that were reached; it is on by default for "
+        "a goal env, and --no-her turns it off",
+        needs="goals",
+    )
+    demos: str | None = option(
+        None, optional(values.path), "a data set of demonstrations, from which half of each minibatch is drawn"
+    )
     cloning: float = option(
-        0.0, real(0, 1000), "weight of imitating the demonstrations' actions; it fades out over the run", needs="demos"
+        0.0,
+        real(0, 1000),
+        "with --demos, weight of a behaviour cloning loss on the actor, which falls to 0 over the run",
+        needs="demos",
     )
     temporal_gradient_emission: bool = option(
-        False, switch, "let the actor's gradient pass through the prior into its earlier actions", needs="prior"
+        False,
+        switch,
+        "with --prior, let the actor's gradient flow back through the prior into its earlier actions",
+        needs="prior",
     )
 
 
