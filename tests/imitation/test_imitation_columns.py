@@ -115,7 +115,7 @@ def test_rendered_frames_are_played_with_pixels():
         ({"env": Still(box(4), box(3))}, "actions have 2 values"),
         ({"env": Still(box(4), spaces.Box(5, 9, (2,)))}, "env's units"),
         ({"env": Still(box(4), spaces.MultiDiscrete([2, 2]))}, "not whole numbers"),
-        ({"state": "state[3:9]"}, "no stretch of the 4 values"),
+        ({"state": "state[3:9]"}, "not a valid slice of the 4 values"),
         ({"state": "none", "camera": "none"}, "leave nothing"),
         ({"action": "none"}, "no actions"),
         ({"size": 8}, "at least 16"),

@@ -94,7 +94,7 @@ def test_the_example_drives_an_exported_policy_with_onnxruntime_alone(run):
     result = subprocess.run(program, capture_output=True, text=True, check=True)
     assert not {"torch", "gambol", "gymnasium"} & {line.split()[-1] for line in result.stderr.splitlines()}
     assert -2000 < float(result.stdout.split()[-1]) < 0
-    assert "no ONNX file" in run("export", "run", "--onnx", "run/config.json")[1]
+    assert "not an ONNX file" in run("export", "run", "--onnx", "run/config.json")[1]
 
     assert run("export", "run", "--onnx", "a.onnx")[0] == 0
     foreign = onnx.load("a.onnx")

@@ -72,7 +72,7 @@ def test_markup_in_a_name_stays_text(copy, run):
 
 def test_nothing_but_a_page_is_overwritten(copy, run):
     assert "found no run in nowhere" in run("report", "nowhere")[1]
-    assert "is no page" in run("report", "original", "--out", "original/config.json")[1]
+    assert "is not an HTML page" in run("report", "original", "--out", "original/config.json")[1]
     assert "own report" in run("report", "original", "--out", "original/report.html")[1]
 
 

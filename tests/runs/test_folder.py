@@ -110,7 +110,7 @@ def test_saving_spares_a_file_that_gambol_did_not_write():
     agent = train("CartPole-v1", backend="torch")
     Path("out").mkdir()
     Path("out/policy.safetensors").write_bytes(b"mine")
-    with pytest.raises(InputError, match="no model of gambol's"):
+    with pytest.raises(InputError, match="not a model that gambol saved"):
         agent.save("out")
     assert contents("out") == {Path("out/policy.safetensors"): b"mine"}
     agent.save("out/policy.safetensors")

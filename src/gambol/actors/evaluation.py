@@ -50,7 +50,7 @@ class EvaluationResult:
         if self.cut_short:
             log.warning(
                 f"{self.cut_short} of {len(self.outcomes)} evaluation episodes hit the step limit of "
-                f"{self.step_limit:,}, and were cut there. --eval-step-limit changes it."
+                f"{self.step_limit:,}, and were cut there. --eval-step-limit changes that limit."
             )
 
 

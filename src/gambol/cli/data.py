@@ -25,7 +25,10 @@ def record(arguments: Namespace) -> Outcome:
     wrappers = given["wrappers"].value if "wrappers" in given else None
     is_stored = os.path.exists(os.path.expanduser(target)) or is_address(target)
     if not is_stored and (arguments.env or arguments.checkpoint or arguments.encoder):
-        raise InputError(f"--env, --checkpoint and --encoder apply to a run, and there is none at {target}")
+        raise InputError(
+            f"--env, --checkpoint and --encoder apply to a run, and there is none at {target}. To record an env "
+            "without a policy, leave them out."
+        )
     goal = group_of(GoalOptions, given)
     if not is_stored and goal.is_given:
         raise InputError(f"a goal applies to a world model, and there is none at {target}")

@@ -117,7 +117,9 @@ class ChunkOptions:
         if overlap < 0:
             raise InputError(f"--replan-every is {self.period}, but a chunk has only {self.chunk} actions")
         if self.blend_steps > overlap:
-            raise InputError(f"--blend is {self.blend}, but two chunks overlap by only {overlap}")
+            raise InputError(
+                f"--blend is {self.blend}, but two chunks overlap by only {overlap} steps. Lower it or --replan-every."
+            )
 
 
 @dataclass(frozen=True)
@@ -270,7 +272,10 @@ def gather_options(settings: Settings, file: Any, *, has_env: bool) -> dict[str,
         if name in given and "objects" not in given:
             raise InputError(f"--{name.replace('_', '-')} has no effect without --objects")
     if given.get("objects") == ONLINE:
-        raise InputError("imitate does not mine. Give --objects a file from `gambol objects mine`, or shapes.")
+        raise InputError(
+            "imitate does not mine objects from its data, so --objects cannot be online. Give --objects a file from "
+            "`gambol objects mine`, or shapes."
+        )
     return given
 
 

@@ -188,7 +188,10 @@ def resolve_training(data: Path, given: Parsed, source: SourceModel | None) -> T
     if source is not None:
         _refuse_other_shape(source, config)
     elif config.training.tokenizer_share == 0:
-        raise InputError("a tokenizer_share of 0 needs --init, whose tokenizer it keeps")
+        raise InputError(
+            "a tokenizer_share of 0 needs --init: it skips training the image encoder, so that must come from another "
+            "model"
+        )
     return config
 
 
@@ -319,7 +322,9 @@ def _refuse_other_shape(source: SourceModel, config: TrainConfig) -> None:
     fixed = [name for name in own if name not in ("horizon", "greedy")]
     differences = [f"{name} is {own[name]}, not {asked[name]}" for name in fixed if own[name] != asked[name]]
     if differences:
-        raise InputError(f"a fine-tuned model keeps the shape of --init, whose {'; '.join(differences)}")
+        raise InputError(
+            f"a fine-tuned model keeps the architecture of the --init model, whose {'; '.join(differences)}"
+        )
 
 
 def _refuse_idle(given: Parsed, names: tuple[str, ...], reason: str) -> None:

@@ -76,7 +76,10 @@ def _fast_subclass(entry_point: str) -> Any:
         def gen_obs(self) -> dict[str, Any]:
             observation = {"image": _agent_view(self), "direction": self.agent_dir, "mission": self.mission}
             if self.step_count == 0 and not data_equivalence(observation, super().gen_obs()):
-                raise EnvError("this version of MiniGrid observes otherwise than gambol expects; add --no-preprocess")
+                raise EnvError(
+                    "this version of MiniGrid gives observations that gambol's preprocessing does not expect; add "
+                    "--no-preprocess"
+                )
             return observation
 
     return FastObservation

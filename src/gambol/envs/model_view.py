@@ -68,7 +68,10 @@ class ModelView:
                 action_space=rebuild(fields["action_space"]),
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"model_view is not as gambol writes it: {error!r}") from None
+            raise InputError(
+                f"model_view is not as gambol writes it ({error!r}). Leave it out, since training in a world model "
+                "sets it."
+            ) from None
         sides_fit = min(view.size) >= bool(view.cameras) and max(view.size) <= _MAX_SIDE
         if not (sides_fit and 0 <= view.state_size <= _MAX_STATE and 1 <= view.stride <= MAX_ACTION_VALUES):
             raise InputError("model_view has a size, a state or a stride that no world model has")

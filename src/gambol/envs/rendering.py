@@ -66,8 +66,9 @@ def prepare_rendering(env: Any, name: str, purpose: str) -> None:
     """Check that the env is set to draw, and for MuJoCo choose how. `purpose` names what needs the frames."""
     if env.render_mode != "rgb_array":
         raise InputError(
-            f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. "
-            "Make it so, or let its factory take a render_mode argument. A TensorEnv defines render() instead."
+            f"{purpose} needs render_mode='rgb_array', and {name} has {env.render_mode!r}. Create the env with that "
+            "mode, or let the function that makes it take a render_mode argument. A TensorEnv defines render() "
+            "instead."
         )
     if not has_display():  # pygame would print errors as it looks for one.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

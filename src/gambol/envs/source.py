@@ -54,7 +54,9 @@ class EnvSource:
         if not isinstance(target, str):
             source = cls(target, kwargs, wrappers, view)
             if source.is_instance and kwargs:
-                raise InputError("env_kwargs cannot apply to an env that is already made")
+                raise InputError(
+                    "env_kwargs cannot apply to an env that is already made. Give its id, or a function that makes it."
+                )
             return source
         source = cls(target.strip(), kwargs, wrappers, view)
         with making(source.name):
@@ -191,7 +193,7 @@ class EnvSource:
         if hasattr(env, "step_async"):
             raise InputError(f"{self.name} is another library's vector env; give a function that makes one env")
         if hasattr(env, "step") and hasattr(env, "reset"):
-            raise old_api(self.name, f"{type(env).__name__} is no gymnasium.Env")
+            raise old_api(self.name, f"{type(env).__name__} is not a gymnasium.Env")
         raise InputError(f"cannot make {self.name}: {maker} gave {type(env).__name__}, not a Gymnasium env")
 
 

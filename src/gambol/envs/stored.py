@@ -54,14 +54,17 @@ def stored_source(
         raise InputError("this policy learnt from data alone, so name the env to play in with --env")
     if env is None and env_needs_naming(name):
         how = "gambol.resume(env=...), or --env FILE.py:FACTORY" if name.startswith(PYTHON) else f"--env {name}"
-        raise InputError(f"this run's env is {name}, and gambol runs no code that only a config names. Pass {how}")
+        raise InputError(
+            f"this run's env is {name}. For safety, gambol runs no code that only a run's files name, so name it "
+            f"yourself. Pass {how}"
+        )
     source = EnvSource(name if env is None else env)
     if wrappers is None:
         wrappers = options.wrappers
         if wrappers_need_naming(wrappers):
             raise InputError(
-                f"this run's wrappers are {' '.join(options.wrappers)}, and gambol runs no code that only a config "
-                "names. Pass them again with --wrappers"
+                f"this run's wrappers are {' '.join(options.wrappers)}. For safety, gambol runs no code that only a "
+                "run's files name. Pass them again with --wrappers"
             )
     kwargs = kwargs or {}
     if not source.is_instance and is_same_env(source.name, name):

@@ -93,11 +93,15 @@ class EnvSupply:
         """Refuse options that an env which is already made, or already a vector env, cannot follow."""
         if self.fixed_count not in (None, options.envs):
             raise InputError(
-                f"envs is {options.envs}, but {self.name} gives {self.fixed_count}. Give a function that makes one env."
+                f"envs is {options.envs}, but {self.name} gives {self.fixed_count}. Give a function that makes one "
+                "env, or leave --envs out."
             )
         is_ready = self.fixed_count is not None
         if (is_ready and options.vector == "subprocess") or (self.vector_size and options.vector == "sync"):
-            raise InputError(f"--vector {options.vector} cannot apply to {self.name}, which is made ready to step")
+            raise InputError(
+                f"--vector {options.vector} cannot apply to {self.name}, which is an env object or a vector env "
+                "already. Leave --vector out, or give a function that makes one env."
+            )
 
     def for_training(self, options: EnvOptions, steps: int, *, info_keys: Sequence[str] = ()) -> LendableEnvs:
         """The batch for a run of `steps`, in this process or shared out among several."""

@@ -86,7 +86,7 @@ def _split_into_columns(
     if given is None and not names:
         return {}
     if given is None:
-        raise InputError(f"the episode has no {kind}, and the data has")
+        raise InputError(f"the episode has no {kind}, and the data has them in every episode")
     if not names:
         raise InputError(f"the episode has {kind}, and the data has none")
     values = np.asarray(given)

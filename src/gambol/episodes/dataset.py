@@ -143,7 +143,11 @@ class Episodes:
     def require_frames(self) -> None:
         """Raise an `InputError` unless a camera is being read."""
         if not self.cameras:
-            raise InputError("no camera was chosen" if self.source.cameras else f"{self.path} has no frames")
+            raise InputError(
+                "no camera was chosen, and this needs frames. Name one with --camera."
+                if self.source.cameras
+                else f"{self.path} has no frames"
+            )
 
     def _count_frames(self, episode: StoredEpisode) -> int:
         """Cameras and states have a row for each frame. Actions have as many, or one fewer."""

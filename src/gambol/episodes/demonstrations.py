@@ -50,7 +50,9 @@ def read_demonstrations(
     if actions is None:
         return seen, None
     if not data.source.actions:
-        raise InputError(f"the actions of {path} are missing. Without actions, set use_actions=false")
+        raise InputError(
+            f"the actions of {path} are missing. To let gail imitate observations alone, set use_actions=false"
+        )
     return seen, np.concatenate([_action_rows(data, episode, length, actions) for episode, length in episodes])
 
 
@@ -61,7 +63,10 @@ def _open(path: Path, observations: ObservationLayout) -> Episodes:
     steps = sum(data.lengths) - len(data)
     size = steps * sum(math.prod(field.shape) * field.dtype.itemsize for field in observations.fields)
     if not steps or size > MAX_BYTES:
-        raise InputError(f"{path} holds {steps:,} steps ({size / 2**30:.1f} GB); demonstrations need 1 step to 4 GB")
+        raise InputError(
+            f"{path} holds {steps:,} steps ({size / 2**30:.1f} GB); demonstrations need at least 1 step, and may "
+            "take at most 4 GB"
+        )
     return data
 
 

@@ -225,7 +225,7 @@ def _read_spans(table: Path, limits: Limits) -> dict[int, tuple[int, int]]:
     numbers = np.concatenate(parts)
     found, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
     if np.count_nonzero(np.diff(numbers)) != len(found) - 1:
-        raise ValueError("the rows of its episodes are mixed")
+        raise ValueError("the rows of its episodes are mixed, and each episode's must lie together")
     return {
         int(number): (int(first), int(first + count))
         for number, first, count in zip(found, firsts, counts, strict=True)

@@ -143,7 +143,7 @@ class Reader:
 
     def _to_rgb(self, row: np.ndarray, episode: StoredEpisode, camera: str) -> np.ndarray:
         if row.dtype.kind not in NUMBER_KINDS or frame_axes(row.shape) is None:
-            raise InputError(f"{episode.path}: {camera} has rows of {row.dtype} {row.shape}, which are no frames")
+            raise InputError(f"{episode.path}: {camera} has rows of {row.dtype} {row.shape}, which are not frames")
         if not needs_range(row):
             return to_rgb(row, BYTE_RANGE, episode.path)
         value_range = self._value_range(camera, row)

@@ -79,7 +79,10 @@ def _without_maps(episodes: list[Series]) -> list[Series]:
     maps = [folder for folder in folders if any(_names_a_map(name) for name in folder.relative_to(root).parts)]
     if not maps or len(maps) == len(episodes):
         return episodes
-    log.warning(f"Skipped {len(maps):,} of the folders for holding depth or masks. To read {maps[0]}, name it.")
+    log.warning(
+        f"Skipped {len(maps):,} of the folders for holding depth or masks. To read {maps[0]}, give its path as the "
+        "data."
+    )
     skipped = set(maps)
     return [episode for episode, folder in zip(episodes, folders, strict=True) if folder not in skipped]
 

@@ -49,7 +49,10 @@ class Prior:
             )
         self.variance = float(now - weights @ towards_now)
         if not self.variance > _MIN_VARIANCE_SHARE * abs(now):
-            raise InputError(f"the prior {name} leaves the next action a variance of {self.variance:.3g}. {cure}")
+            raise InputError(
+                f"the prior {name} leaves the next action a variance of {self.variance:.3g}, which is too little to "
+                f"explore. {cure}"
+            )
         self.weights = torch.from_numpy(np.where(np.abs(weights) < _NEGLIGIBLE_WEIGHT, 0.0, weights))
 
     def predict(self, history: Tensor) -> Tensor:

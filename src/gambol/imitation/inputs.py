@@ -134,7 +134,7 @@ def _state_column(name: str, source: Source) -> StateColumn:
     ends = [int(stretch[end]) if stretch[end] else None for end in ("start", "stop")]
     start, stop, _ = slice(*ends).indices(width)
     if start >= stop or any(abs(end or 0) > width for end in ends):
-        raise InputError(f"--state {name} is no stretch of the {width} values of {column}")
+        raise InputError(f"--state {name} is not a valid slice of the {width} values of {column}")
     return StateColumn(f"{column}[{start}:{stop}]", column, start=start, stop=stop, column_width=width)
 
 

@@ -136,7 +136,9 @@ class ImitationJob(Job):
         self.step = checkpoint.step
         if has_new_budget and self.share_done > 1:
             spent = f"{self.step:,} steps in {self.seconds / 60:.3g} minutes"
-            raise InputError(f"the budget is the new total, and the run has already taken {spent}")
+            raise InputError(
+                f"the budget is the new total, and the run has already taken {spent}. Give higher --steps or --minutes."
+            )
 
     def _learning_rate(self) -> float:
         rising = min(1.0, (self.step + 1) / _WARM_UP_UPDATES)

@@ -108,7 +108,7 @@ def _start(data: Path, config: ImitationConfig, launch: Launch, *, resumed: Resu
     inputs = open_inputs(data, config.columns, env)
     distractors = _distractors(config, stored=None)
     if distractors is not None and not inputs.data.cameras:
-        raise InputError("objects are pasted on frames, and this policy has no camera")
+        raise InputError("--objects pastes objects on frames, and this policy has no camera")
     observation_space, routes = observed_space(inputs, config.play.env_keys, has_env=env is not None)
     with torch_threads(config.training.threads):
         train, held_out = read_steps(inputs, config.training.held_out, quiet=launch.quiet)

@@ -74,7 +74,9 @@ def _refuse_what_cannot_apply(controller: Controller, env: Any, options: RecordO
     if env is None and not isinstance(controller, Player):
         raise InputError("name an env to record")
     if options.noise_std is not None and controller is not None:
-        raise InputError("noise_std applies only to bare noise; a policy has its own σ")
+        raise InputError(
+            "noise_std applies only when recording without a policy, since a policy has its own standard deviation"
+        )
     if options.stochastic and not is_agent:
         raise InputError("stochastic applies only to a trained policy")
     if options.noise is not None and controller is not None and not is_agent:

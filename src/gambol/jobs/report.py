@@ -21,7 +21,7 @@ def report(options: ReportOptions) -> list[Section]:
 def _check_page(page: Path) -> None:
     """Only an earlier comparison, or an empty file, may be replaced."""
     if page.is_dir() or (page.exists() and page.suffix.lower() not in (".html", ".htm")):
-        raise InputError(f"{page} is there already, and is no page; name an .html file with --out")
+        raise InputError(f"{page} is there already, and is not an HTML page; name an .html file with --out")
     if page.exists() and page.stat().st_size > 0 and not is_our_page(page):
         raise InputError(f"{page} is there already, and gambol did not write it; choose another --out")
     beside = RunFolder(page.resolve().parent)

@@ -38,7 +38,10 @@ def create_sweep(env: str, runs: dict[str, Settings], folder: RunFolder) -> list
             supply.close()
     wrappers = {plan.config.env.wrappers for plan in plans.values()}
     if len(wrappers) > 1 and any(map(wrappers_need_naming, wrappers)):
-        raise InputError("a sweep cannot vary local wrappers. Apply them in a factory, and sweep its env_kwargs.")
+        raise InputError(
+            "a sweep cannot vary local wrappers (your own code). Apply them in the function that makes the env, and "
+            "sweep its env_kwargs."
+        )
     signals = {tuple(signal_flags(plan.config)) for plan in plans.values()}
     if len(signals) > 1:
         raise InputError("a sweep cannot vary signals of your own. Start one sweep for each.")

@@ -32,7 +32,7 @@ def load_weights(name: str, backbone: Backbone, source: str | os.PathLike[str] |
             weights = {key: file.get_tensor(key).float() for key in backbone.shapes}
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(
-            f"{path} is no safetensors file ({error}), and gambol unpickles nothing. {_CONVERT}"
+            f"{path} is not a safetensors file ({error}), and gambol unpickles nothing. {_CONVERT}"
         ) from error
     return {key: _channels_last(tensor) for key, tensor in weights.items()}
 

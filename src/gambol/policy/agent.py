@@ -119,7 +119,7 @@ class Agent:
 
         file = Path(parse_value(values.output_path, path, "path"))
         if file.is_dir() or (file.exists() and file.suffix.lower() != ".onnx"):
-            raise InputError(f"{file} is there already, and is no ONNX file; choose another name")
+            raise InputError(f"{file} is there already, and is not an ONNX file; choose another name")
         view = {name: self.options[name] for name in _VIEW_OPTIONS}
         return {"onnx": str(file)} | export(self.policy, file, {"env": self.env_name, "view": json.dumps(view)})
 

@@ -170,5 +170,7 @@ def _reach(layout: ActionLayout, share: float | None) -> np.ndarray:
         rounding = _ROW_ROUNDING + np.finfo(part.dtype).eps * largest / layout.scale[columns]
         reach[columns] = 2 * share - rounding
         if (reach[columns] <= 0).any():
-            raise InputError(f"--max-action-change {share:g} is finer than the {part.dtype} of {part.name} resolves")
+            raise InputError(
+                f"--max-action-change {share:g} is finer than the {part.dtype} of {part.name} can represent. Raise it."
+            )
     return reach

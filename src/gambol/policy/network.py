@@ -119,7 +119,10 @@ class Policy(BasePolicy):
         memory_weights = 4 * inputs * self.net.memory_size if self.net.memory else 0  # An LSTM has four gates.
         count = 2 * hidden_weights + head_weights + memory_weights
         if count > MAX_PARAMETERS:
-            raise InputError(f"the networks would have about {count:_} weights; the limit is {MAX_PARAMETERS:_}")
+            raise InputError(
+                f"the networks would have about {count:_} weights; the limit is {MAX_PARAMETERS:_}. Lower --hidden, or "
+                "make the observations smaller."
+            )
 
     def _register_prior(self, kernel: Kernel | None) -> None:
         """Store the prior with the weights, so that loading needs no kernel, which may be a user's function."""

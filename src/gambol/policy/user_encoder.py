@@ -40,7 +40,10 @@ def check_encoder_is_named(stored: str | None, given: Any) -> None:
             if stored == CUSTOM
             else shlex.join(encoder_flags(stored))
         )
-        raise InputError(f"this policy has its own encoder, and gambol runs no code that only a file names. Pass {how}")
+        raise InputError(
+            "this policy has its own encoder. For safety, gambol runs no code that only a saved file names, so name "
+            f"it yourself. Pass {how}"
+        )
     if isinstance(given, str) and stored not in (None, CUSTOM) and _split(given)[1] != _split(str(stored))[1]:
         raise InputError(f"the encoder's arguments cannot change, and this policy's encoder is {stored}")
 

@@ -87,12 +87,12 @@ def report_tally(tally: Tally, path: Path) -> None:
     moved = f"The camera moves in {tally.camera_moved:,} of {tally.frames:,} frames, which are left out."
     if tally.found:
         if tally.camera_moved > _SKIPPED_SHARE_FOR_NOTICE * tally.frames:
-            log.warning(f"{moved} With --masks they count too.")
+            log.warning(f"{moved} With --masks, they can be mined too.")
         return
     if tally.slivers:
         advice = (
-            f"It shows only {tally.slivers:,} slivers of something that never moves clear of its own place. "
-            "You could give --masks, or mine a video in which it moves further."
+            f"It shows only {tally.slivers:,} slivers of something that moves by less than its own width, and so "
+            "blends into the background. You could give --masks, or mine a video in which it moves further."
         )
     elif tally.camera_moved:
         advice = f"{moved} You could give --masks."

@@ -65,11 +65,11 @@ def find_checkpoint(path: str | os.PathLike[str], checkpoint: str | None = None)
     if folder.sweep.is_file():
         raise InputError(f"{source} holds a sweep; name one of the runs inside it")
     if which == "best":
-        raise InputError(f"{source} is no run folder, so it has no best checkpoint")
+        raise InputError(f"{source} is not a run folder, so it has no best checkpoint")
     for file in (source, source / POLICY_FILE, source / WORLD_FILE):
         if os.path.isfile(file):
             return file, read_checkpoint(file)
-    raise InputError(f"found no run or saved policy at {path}, and no world model")
+    raise InputError(f"found no run or saved policy at {path}, and no world model either")
 
 
 def save_alone(path: str | os.PathLike[str], checkpoint: Checkpoint, facts: Mapping[str, Any]) -> None:
@@ -87,8 +87,8 @@ def save_alone(path: str | os.PathLike[str], checkpoint: Checkpoint, facts: Mapp
         return
     if os.path.exists(target / own_file) and not holds_tree(target / own_file):
         raise InputError(
-            f"{target / own_file} is there already, and is no model of gambol's. "
-            "Save elsewhere, or give that file's own path to replace it."
+            f"{target / own_file} is there already, and is not a model that gambol saved. Save elsewhere, or give that "
+            "file's own path to replace it."
         )
     write_checkpoint(target / own_file, checkpoint)
     options = {name: value for name, value in checkpoint.header.options.items() if name not in _PRIVATE_OPTIONS}

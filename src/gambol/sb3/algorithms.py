@@ -181,7 +181,7 @@ class SmoothSAC(_SmoothAlgorithm, SAC):
     def _choose_buffer(self) -> None:
         has_prior = self.prior is not None
         if has_prior and self.n_steps > 1:
-            raise InputError("a prior cannot apply with n_steps above 1")
+            raise InputError("a prior cannot apply with n_steps above 1, which asks SAC for n-step returns")
         with_prior = buffers.DictReplays if isinstance(self.observation_space, spaces.Dict) else buffers.Replays
         self.replay_buffer_class = buffers.choose_buffer_class(
             self.replay_buffer_class, with_prior, has_prior=has_prior

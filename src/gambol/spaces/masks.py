@@ -17,7 +17,7 @@ def flat_mask(mask: Any, layout: ActionLayout) -> np.ndarray:
         parts = mask if isinstance(mask, list | tuple) and len(mask) == len(layout.branches) else [mask]
         flags = np.concatenate([np.ravel(part) for part in parts])
     except ValueError:
-        raise InputError(f"the action mask is no array of flags: {mask!r}") from None
+        raise InputError(f"the action mask is not an array of flags: {mask!r}") from None
     if flags.dtype != bool and (flags.dtype.kind not in "iuf" or ((flags != 0) & (flags != 1)).any()):
         raise InputError(f"an action mask holds only true and false, or 1 and 0; got {mask!r}")
     if len(flags) != choices:

@@ -171,7 +171,7 @@ def _as_array(rows: Any, field: Field, count: int) -> np.ndarray:
     try:
         batch = np.array(rows)
     except (ValueError, TypeError) as error:
-        raise BadObservationError(f"{field.name} is no array of shape {field.shape}: {error}") from None
+        raise BadObservationError(f"{field.name} is not an array of shape {field.shape}: {error}") from None
     if batch.dtype.kind not in "fiub":
         raise BadObservationError(f"{field.name} holds {batch.dtype} values, not numbers")
     if batch.shape != (count, *field.shape):

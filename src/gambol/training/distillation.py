@@ -60,8 +60,8 @@ def distil(student: Policy, teacher: ChunkPolicy, data: Path, config: Config) ->
         rows = torch.randint(steps, (_MEASURED_STEPS,), generator=generator)
         error = _action_error(student, teacher, {name: values[rows] for name, values in tensors.items()})
     log.warning(
-        f"A flow-matching head cannot be fine-tuned, so {config.run.algo} starts from an actor that was fitted to its "
-        f"mean action. On {data} they differ by {error:.1%} of the actions' range."
+        f"The imitation's own network cannot be fine-tuned, so {config.run.algo} starts from an actor that was fitted "
+        f"to its mean action. On {data} they differ by {error:.1%} of the actions' range."
     )
 
 

@@ -89,7 +89,10 @@ class TrainingEvaluator:
     def _sampled_return(self, envs: EnvBatch, policy: Policy, episodes: int) -> float | None:
         custom_noise = self._setup.custom.noise
         if custom_noise is not None and not is_factory(custom_noise):
-            log.warning("sampled_return_mean needs a second noise: give a factory instead of a noise object.")
+            log.warning(
+                "sampled_return_mean is left out, since evaluating needs a second noise. To get it, give a factory "
+                "instead of a noise object."
+            )
             return None
         actor = PolicyActor(policy, self._setup.make_noise(policy, envs=envs.count, purpose="evaluation noise"))
         return float(self._evaluate(actor, envs, episodes, purpose="closing evaluation").summary()["return_mean"])

@@ -95,7 +95,10 @@ def _options_after_imitation(parent: ImitationAgent, settings: Settings) -> dict
         if name in view and setting.value != view[name]:
             raise InputError(f"{setting.origin} is {setting.value}, but the imitation to start from has {view[name]}")
         if name == "reset_std" and setting.value:
-            raise InputError(f"{setting.origin} has no effect, since an imitation has no σ. --init-std sets the first.")
+            raise InputError(
+                f"{setting.origin} has no effect, since an imitation has no standard deviation. --init-std sets the "
+                "new policy's."
+            )
     inherited = view | {"algo": "sac", "init_std": _IMITATION_STD}
     if options["max_action_change"] is not None:
         inherited["max_action_change"] = options["max_action_change"]

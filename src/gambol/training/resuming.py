@@ -35,14 +35,17 @@ _HARMLESS = (
 def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, custom: Custom) -> TrainingSetup:
     """The stored `config` with the user's changes, on the stored env or on `env`."""
     if (config.explore.noise == CUSTOM) != (custom.noise is not None):
-        raise InputError("a run resumes with its own noise: pass noise=... to gambol.resume only if it was an object")
+        raise InputError(
+            "a run resumes with its own noise. If it was trained with a noise object or factory, pass that to "
+            "gambol.resume as noise=...; otherwise pass none."
+        )
     given = given_values(settings)
     custom = custom.with_named_encoder(settings)
     check_encoder_is_named(config.net.encoder, custom.encoder)
     _check_signals(config, given.get("signals"))
     if config.workers.address is not None and "address" not in given:
         raise InputError(
-            "this run's workers were on a cluster, and gambol joins none that only a config names. "
+            "this run's workers were on a cluster. For safety, gambol joins no cluster that only a run's files name. "
             f"Pass --address {config.workers.address}, or --address none for a private Ray"
         )
     for name in given.keys() & {entry.name for entry in fields(WorkerOptions)}:
@@ -68,7 +71,10 @@ def resumed_setup(env_name: str, config: Config, env: Any, settings: Settings, c
 def _check_signals(config: Config, given: Sequence[str] | None) -> None:
     if given is None and (flags := signal_flags(config)):
         how = "gambol.resume(signals=[...])" if CUSTOM in flags else shlex.join(flags)
-        raise InputError(f"this run has its own signal, and gambol runs no code that only a config names. Pass {how}")
+        raise InputError(
+            "this run has its own signal. For safety, gambol runs no code that only a run's files name, so name it "
+            f"yourself. Pass {how}"
+        )
     if given is not None and _without_places(given) != _without_places(config.rewards.signals):
         stored = shlex.join(config.rewards.signals) or "none"
         raise InputError(f"signals cannot change in a resumed run, and this one's are: {stored}")
@@ -84,7 +90,9 @@ def compare_with_checkpoint(config: Config, path: Path, checkpoint: Checkpoint, 
     before = config_from_json(checkpoint.header.options, str(path)).flat()
     now = config.flat()
     if steps_given and config.run.steps < min(checkpoint.step, before["steps"]):
-        raise InputError(f"steps is the new total, and the run has already taken {checkpoint.step:,}")
+        raise InputError(
+            f"steps is the new total, and the run has already taken {checkpoint.step:,}. Give --steps a higher number."
+        )
     _check_signals(config, before["signals"])
     changed = [name for name in now if now[name] != before.get(name)]
     fixed = [name for name in changed if name in _FIXED]

@@ -204,6 +204,8 @@ def _resolve_for(supply: EnvSupply, settings: Settings, parent: Agent | None, *,
         inherited["envs"] = supply.fixed_count
     if supply.source.is_instance:
         if given.get("eval_every") and supply.fixed_count != 1:
-            raise InputError("eval_every needs a second env: give an id or a function that makes the env")
+            raise InputError(
+                "eval_every needs a second env to evaluate in: give an id or a function that makes the env"
+            )
         inherited["eval_every"] = 0
     return resolve(settings, task, inherited)

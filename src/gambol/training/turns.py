@@ -48,8 +48,9 @@ class EvaluationTurns:
         if has_waited_long and not (self.has_result or self._has_warned):
             self._has_warned = True
             log.warning(
-                f"The evaluation of step {self._waiting_since:,} is still waiting for its turn. With one env, that "
-                "comes only when an episode ends, and in a worker only when the training does."
+                f"The evaluation of step {self._waiting_since:,} is still waiting for its turn. With one env, an "
+                "evaluation starts only when a training episode ends, so give the env a time limit. If that env is in "
+                "a worker, it starts only when training ends."
             )
 
     def after_last_update(self, step: int) -> None:

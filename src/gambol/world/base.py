@@ -178,4 +178,7 @@ def _refuse_too_many_weights(options: ModelOptions) -> None:
     tokenizer = 8 * options.tokenizer_width**2 * (options.tokenizer_layers + 1)
     dynamics = 9 * options.width**2 * options.layers
     if tokenizer + dynamics > MAX_WEIGHTS:
-        raise InputError(f"this model would have about {tokenizer + dynamics:,} weights; the limit is {MAX_WEIGHTS:,}")
+        raise InputError(
+            f"this model would have about {tokenizer + dynamics:,} weights; the limit is {MAX_WEIGHTS:,}. Lower its "
+            "widths or layers."
+        )

@@ -98,7 +98,7 @@ def split_as_before(data: WorldData, provenance: Provenance) -> Split:
     """The split that a run began with. It refuses data that has changed since."""
     if data.digest != provenance.digest:
         raise InputError(
-            f"{data.path} has changed since the run began, or is other data, so what was held out would not hold. "
+            f"{data.path} has changed since the run began, or is other data, so the same episodes cannot be held out. "
             "Give the original with --data, or start a new run on this with --init."
         )
     return split_clips(data.clips, provenance.held_out, provenance.learnt)
@@ -112,7 +112,10 @@ def clips_to_evaluate(data: WorldData, provenance: Provenance) -> Clips:
         log.warning(f"{data.path} has changed since the model learnt from it.")
     is_met = np.isin(data.clips.digests, [*provenance.learnt.digests, *provenance.validated])
     if is_met.all():
-        raise InputError(f"the model has learnt from every episode of {data.episodes.path}, so none can evaluate it")
+        raise InputError(
+            f"the model has learnt from every episode of {data.episodes.path}, so none can evaluate it. Give episodes "
+            "that are new to it."
+        )
     if is_met.any():
         log.warning(f"Leaving out {is_met.sum():,} of {len(is_met):,} episodes, which the model has learnt from.")
     return data.clips.within(data.clips.spans[~is_met])

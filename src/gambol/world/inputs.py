@@ -126,7 +126,10 @@ def read_actions(network: WorldNetwork, actions: Any, steps: int | None, *, clip
         count = parse_value(values.whole(1, MAX_STEPS), network.options.horizon if steps is None else steps, "steps")
         return torch.empty(clips, count, 0, device=network.device)
     if actions is None or steps is not None:
-        raise InputError(f"this model takes actions of {width} values, and their number decides the steps")
+        raise InputError(
+            f"this model takes actions of {width} values, and their number decides the steps. Give actions, and no "
+            "steps=."
+        )
     rows = read_action_rows(network, actions, "actions", leading=(clips,) if is_batch else ())
     if not 1 <= rows.shape[-2] <= MAX_STEPS:
         raise InputError(f"expected 1 to {MAX_STEPS:,} actions, got {rows.shape[-2]:,}")
@@ -188,7 +191,7 @@ def _finite_array(value: Any, name: str, *, allows_nan: bool = False) -> np.ndar
     try:
         array = np.asarray(value.detach().cpu() if torch.is_tensor(value) else value)
     except (ValueError, TypeError) as error:
-        raise InputError(f"{name} is no array: {error}") from None
+        raise InputError(f"{name} is not an array: {error}") from None
     if array.dtype.kind not in "fiub" or not (np.isfinite(array) | allows_nan & np.isnan(array)).all():
         found = "NaN or infinity" if array.dtype.kind == "f" else array.dtype
         raise InputError(f"{name} must hold finite numbers, and holds {found}")

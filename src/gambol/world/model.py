@@ -291,7 +291,9 @@ class WorldModel:
         """A control model's points, as (..., cameras, points, 2) rows and columns in frames of the model's size."""
         network = self.network
         if not isinstance(network, ControlNetwork):
-            raise InputError("points needs a control model, and this is a video model. See `encode`.")
+            raise InputError(
+                "points needs a control model, and this is a video model, whose `encode` gives tokens instead."
+            )
         tensor, _ = read_frames(network, frames, "frames")
         return to_pixel_places(network.find_points(tensor), network.layout)
 
@@ -332,7 +334,10 @@ class WorldModel:
 
     def _video_network(self, purpose: str) -> VideoNetwork:
         if not isinstance(self.network, VideoNetwork):
-            raise InputError(f"{purpose} needs a video model's tokens. A control model has points, and one future.")
+            raise InputError(
+                f"{purpose} needs a video model's tokens. A control model has keypoints instead, and cannot sample "
+                "several futures."
+            )
         return self.network
 
     def _predict_with(

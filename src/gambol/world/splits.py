@@ -117,8 +117,8 @@ def _too_little_data(clips: Clips, *, distinct: int, unlearnt: int) -> InputErro
     if unlearnt < distinct:
         return InputError(
             f"the model has already learnt from {distinct - unlearnt:,} of these {distinct:,} episodes, and what it "
-            f"has learnt never counts as held out. Add episodes that are new to it: two, in data of at least "
-            f"{_MIN_EPISODES}, or {long_episode}."
+            "has learnt never counts as held out. Add episodes that are new to it: either two, so that the data has "
+            f"at least {_MIN_EPISODES} in all, or {long_episode}."
         )
     copies = f" ({distinct} without their copies)" if distinct < len(clips.spans) else ""
     return InputError(

@@ -116,7 +116,9 @@ class StagedTraining:
             self._stored_optimizer = checkpoint.components["optimizer"]
         if has_new_budget and self.budget < self.spent:
             spent = f"{self.progress.steps:,} steps in {self.progress.seconds / 60:.3g} minutes"
-            raise InputError(f"the budget is the new total, and the run has already taken {spent}")
+            raise InputError(
+                f"the budget is the new total, and the run has already taken {spent}. Give higher --steps or --minutes."
+            )
 
     def learn(self, run: Run, show: ShowStage) -> None:
         """Run the stages that are left."""

@@ -94,7 +94,10 @@ class SAC(OffPolicyAlgorithm, SACActing):
         inputs = policy.actor_inputs + policy.actions.dims
         weights = 2 * sum(fan_in * fan_out for fan_in, fan_out in zip([inputs, *widths], widths, strict=False))
         if weights > MAX_PARAMETERS:
-            raise InputError(f"the critics would have about {weights:_} weights; the limit is {MAX_PARAMETERS:_}")
+            raise InputError(
+                f"the critics would have about {weights:_} weights; the limit is {MAX_PARAMETERS:_}. Lower "
+                "--critic-hidden."
+            )
         # Stored settings do not tell a signal's default gamma from one that was given.
         for signal in added(config.rewards.signals):
             if signal.settings.get("gamma") not in (None, SignalOptions().gamma, config.learn.gamma):

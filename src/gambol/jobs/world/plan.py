@@ -38,7 +38,9 @@ def plan(model: WorldModel, env: Any, config: PlanConfig, *, quiet: bool) -> dic
         **flat(config.planning),
     )
     if options.video is not None and not model.cameras:
-        raise InputError("--video films what the model sees, and it has no camera. Take `gambol eval --video`.")
+        raise InputError(
+            "--video films what the model sees, and it has no camera. To film the env, use `gambol eval --video`."
+        )
     video = None if options.video is None else VideoWriter(Path(options.video))
     source = source_for(planner, env, options.env_kwargs, wrappers=())
 

@@ -39,7 +39,7 @@ def train(
     else:
         data = open_for_model(config.data, source.network.layout, horizon=horizon, quiet=launch.quiet)
     if objects is not None and not data.episodes.cameras:
-        raise InputError("objects are pasted on frames, and this model has no camera")
+        raise InputError("--objects pastes objects on frames, and this model has no camera")
     earlier = None if source is None else source.provenance
     split, provenance = split_for_learning(data, earlier, held_out=config.training.held_out, preset=config.preset)
     if source is None:

@@ -89,8 +89,8 @@ def check_actions(layout: ChunkLayout, space: Space, env_name: str) -> None:
         set(names) == set(layout.action_columns) and names != layout.action_columns
     ):
         raise InputError(
-            f"{env_name} takes {space}, but the policy took the data's actions for another kind or order. "
-            "Run imitate with --env, which tells it the env's."
+            f"{env_name} takes {space}, but the policy assumed another kind or order of actions from the data. Run "
+            "imitate with --env, so that it takes the env's action space."
         )
     shown_low = np.array(layout.low)
     shown_high = np.array(layout.high)
