@@ -17,7 +17,9 @@ from gambol.errors import InputError
 from gambol.nets.invariance import feature_map_loss, heat_map_loss
 from gambol.objects import Distractors, ObjectCache, paste_clip
 from gambol.objects.cache import as_cache
+from gambol.objects.observations import Paster
 from gambol.objects.shapes import random_shapes
+from gambol.signals import Curiosity, Transitions
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -72,6 +74,21 @@ def test_a_policys_encoder_learns_to_ignore_shapes(options):
     assert gap() < 0.7 * gap(invariance=0)
 
 
+def test_curiositys_feature_maps_learn_to_ignore_shapes():
+    clean, pasted = map(torch.from_numpy, clean_and_pasted())
+    space = seeing().observation_space
+    batch = Transitions(clean, torch.zeros(len(clean), 2), clean.roll(1, dims=0))
+
+    def gap(invariance):
+        signal = Curiosity(space, spaces.Box(-1, 1, (2,)), epochs=60)
+        signal.augment = Paster(space, Distractors(ObjectCache.of_shapes()), seed=0)
+        signal.invariance = invariance
+        signal.update(batch)
+        return signal._encoder.cameras[0].invariance_loss(pasted, clean).item()
+
+    assert gap(1) < 0.95 * gap(0)
+
+
 def test_sac_resumes_bit_for_bit_with_objects_and_does_not_mine():
     options = {"algo": "sac", "objects": "shapes", "steps": 64, "n_steps": 8, "learning_starts": 16, "envs": 1}
     options |= {"image_features": 8, "batch_size": 8, "log_every": 1, "checkpoint_every": 16, "replay_cap": 100}
@@ -84,16 +101,37 @@ def test_sac_resumes_bit_for_bit_with_objects_and_does_not_mine():
         train(seeing, **options | {"objects": "online"})
 
 
-def test_a_control_models_points_learn_to_stay_under_shapes(tmp_path):
+def test_a_control_models_points_learn_to_stay_under_shapes_and_still_follow_the_puck(tmp_path):
     data = puck.record(tmp_path / "data", steps=600)
     clean, pasted = clean_and_pasted()
+    places = np.array([puck.find(frame) for frame in clean])
 
-    def gap(**options):
-        world = puck.train_control(data, steps=160, tokenizer_share=0.95, tokenizer_batch=24, **options)
-        points = world.points(clean)
-        return np.abs(world.points(pasted) - points).mean() / points.std(axis=0).mean()
+    def errors(**options):
+        """How far a linear readout of the points is from the puck, in pixels, without and with shapes."""
+        world = puck.train_control(data, steps=260, tokenizer_share=0.3, tokenizer_batch=24, **options)
+        points = [world.points(frames).reshape(len(frames), -1) for frames in (clean, pasted)]
+        mean = points[0].mean(axis=0)
+        inputs = points[0] - mean
+        readout = np.linalg.solve(inputs.T @ inputs + 10 * np.eye(len(mean)), inputs.T @ (places - places.mean(axis=0)))
+        return [np.abs((each - mean) @ readout + places.mean(axis=0) - places).mean() for each in points]
 
-    assert gap(objects="shapes") < 0.6 * gap()
+    on_clean, on_pasted = errors(objects="shapes")
+    assert on_clean < 0.5
+    assert on_pasted < 0.6 * errors()[1]
+
+
+def test_a_control_model_resumes_bit_for_bit_while_it_learns_to_ignore_shapes(tmp_path):
+    data = puck.record(tmp_path / "data", steps=200)
+    options = {"steps": 20, "tokenizer_share": 0.2, "objects": "shapes", "checkpoint_every": 1}
+    whole = puck.train_control(data, **options).network.state_dict()
+
+    def crash(metrics):
+        if "invariance/loss" in metrics and metrics["step"] == 8:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        puck.train_control(data, out="cut", callback=crash, **options)
+    torch.testing.assert_close(gambol.resume("cut", quiet=True).network.state_dict(), whole, rtol=0, atol=0)
 
 
 def test_an_imitations_points_learn_to_stay_under_shapes_and_its_run_keeps_them(tmp_path):

@@ -126,10 +126,12 @@ class LoopConfig:
         listed = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
         return dict(values.to_json(listed))
 
-    def fitting_options(self) -> dict[str, Any]:
-        """The options of `world train` that all rounds share."""
-        objects = {"objects": ONLINE} if self.loop.paste else {}
-        return {"kind": CONTROL, "held_out": _HELD_OUT, **objects, **self.model, **self.machine_options()}
+    def fitting_options(self, *, is_last: bool) -> dict[str, Any]:
+        """The options of `world train` for a round. Only the last model is kept, so only it learns to ignore objects."""
+        options = {"kind": CONTROL, "held_out": _HELD_OUT, **self.model, **self.machine_options()}
+        if is_last and self.loop.paste:
+            return {"objects": ONLINE} | options
+        return {name: value for name, value in options.items() if name not in ("objects", *OBJECT_SETTINGS)}
 
     def machine_options(self) -> dict[str, Any]:
         return {name: value for name, value in flat(self.machine).items() if value is not None}

@@ -35,6 +35,7 @@ _CHARTS = {
     "Reward head's loss": _curves("dynamics", "reward_loss"),
     "End head's loss": _curves("dynamics", "end_loss"),
     "Points' loss": _curves("points", "loss"),
+    "Distance that pasted objects move the points": _curves("invariance", "point_loss"),
     "Dynamics' loss, in typical changes": _curves("latent", "dynamics_loss"),
     "Proposal's loss on actions": _curves("latent", "action_loss"),
     "Proposal's loss on distances": _curves("latent", "distance_loss"),

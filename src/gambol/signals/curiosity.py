@@ -18,6 +18,7 @@ _FORWARD_WEIGHT = 0.2
 _INVERSE_WEIGHT = 0.8
 _LOSS_SCALE = 10
 _CONSISTENCY_WEIGHT = 0.1
+_INVARIANCE_WEIGHT = 0.5
 
 
 def inverse_errors(predictions: Tensor, actions: Tensor, layout: ActionLayout) -> Tensor:
@@ -42,10 +43,12 @@ class Curiosity(LearnedSignal):
 
     On camera images f predicts φ's change, and the forward loss does not reach φ, which it would shrink to a constant
     before the inverse head has found what moves. With `augment`, a function that changes a batch of named
-    observations, φ also learns to ignore those changes.
+    observations, φ also learns to ignore those changes. `invariance` weighs the dense loss by which each camera's
+    feature maps learn that too.
     """
 
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
+    invariance = 1.0
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         self._encoder = Encoder(
@@ -86,6 +89,10 @@ class Curiosity(LearnedSignal):
             consistency_loss = (shift.square().mean() / (step_change + 1e-8)).log1p()
             loss = loss + _CONSISTENCY_WEIGHT * consistency_loss
             metrics["Losses/Curiosity Consistency Loss"] = consistency_loss
+            if self.invariance and self._sees_images:
+                invariance_loss = self._encoder.invariance_loss(augmented, steps.observations)
+                loss = loss + _INVARIANCE_WEIGHT * self.invariance * invariance_loss
+                metrics["Losses/Curiosity Invariance Loss"] = invariance_loss
         return _LOSS_SCALE * loss, metrics
 
     def _update_moments(self, steps: Steps) -> None:

@@ -57,6 +57,14 @@ class Encoder(nn.Module):
             parts.append(functional.silu(outputs))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
+    def invariance_loss(self, pasted: Mapping[str, Tensor], clean: Mapping[str, Tensor]) -> Tensor:
+        """How differently the cameras' feature maps see observations with and without pasted objects."""
+        names = [camera.field.name for camera in self._cameras]
+        losses = [
+            camera.invariance_loss(pasted[name], clean[name]) for name, camera in zip(names, self._cameras, strict=True)
+        ]
+        return torch.stack(losses).mean()
+
     def update_moments(self, observations: Mapping[str, Tensor]) -> None:
         """Take observations into the running moments by which `read` scales them."""
         self.inputs.update(self.inputs.flatten(observations))

@@ -46,6 +46,7 @@ class TrainingObjects:
     def __init__(self, config: Config, policy: Policy, *, given: ObjectCache | None, stored: Tree | None) -> None:
         distractors = open_distractors(config.objects, config.run.seed, given, stored)
         self._cache = distractors.cache
+        self._invariance = config.net.invariance
         self._paster = Paster(policy.observations.space, distractors, derive_seed(config.run.seed, "pasting"))
         self._miner = Miner(MiningOptions()) if config.objects.objects == ONLINE else None
         if stored is not None:
@@ -60,6 +61,7 @@ class TrainingObjects:
         for signal in signals:
             if isinstance(signal, Curiosity):
                 signal.augment = self.paste
+                signal.invariance = self._invariance
 
     def mine(self, rollout: Rollout, *, update: int) -> None:
         """Look for objects in one env's frames from one camera. Envs and cameras take turns."""

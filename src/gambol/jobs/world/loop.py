@@ -72,7 +72,7 @@ def resume(changes: Mapping[str, Any], launch: Launch) -> WorldModel:
 def _check(config: LoopConfig) -> None:
     """Refuse now what would otherwise fail only once steps have been spent."""
     checked_device(config.machine.device)
-    training = resolve_training(Path(), config.fitting_options(), source=None)
+    training = resolve_training(Path(), config.fitting_options(is_last=True), source=None)
     if training.objects.objects is not None:
         open_distractors(training.objects, config.loop.seed)
     if config.loop.noise is not None:

@@ -336,7 +336,9 @@ class LoopJob(Job):
         )
         (seed,) = derive_seeds(options.seed, "fitting", count=1, step=done)
         reading = {"camera": view.cameras, "state": view.states, "size": view.size}
-        given = self.config.fitting_options() | reading | budget | {"seed": seed}
+        given = (
+            self.config.fitting_options(is_last=done + 1 == self.progress.rounds) | reading | budget | {"seed": seed}
+        )
         source = None
         if self.model is not None:
             source = describe_source(self.model)
