@@ -22,12 +22,20 @@ from gambol.frames import resize
 from gambol.progress import progress
 from gambol.runs.seeds import derive_seeds
 from gambol.spaces.description import describe
-from gambol.spaces.observations import Observations
+from gambol.spaces.observations import ObservationLayout, Observations
 from gambol.spaces.tree import leaves, pick, stored_name
 
 _DEFAULT_STEPS = 10_000
 _LONGEST_EPISODE = 1_000_000  # when only episodes are counted, and the env may never end one
 _GREY_OR_RGB = (1, 3)
+
+
+def camera_names(layout: ObservationLayout) -> list[str]:
+    """The names under which a recording stores the grey or colour pictures of an observation."""
+    images = [field for field in layout.fields if field.counts is None]
+    pictures = [field for field in images if field.image and field.image.channels in _GREY_OR_RGB]
+    return [stored_name(OBSERVATION, field.path) for field in pictures]
+
 
 Rows = dict[str, np.ndarray]  # one step's entries, under the names that an episode's file gives them
 
@@ -51,14 +59,11 @@ class Recorder:
 
     def description(self) -> dict[str, Any]:
         """What each episode's file says about the env."""
-        cameras = [IMAGE] if self._options.frames else []
-        for field in self.envs.observation_layout.fields:
-            if field.image and field.image.channels in _GREY_OR_RGB and field.counts is None:
-                cameras.append(stored_name(OBSERVATION, field.path))
+        rendered = [IMAGE] if self._options.frames else []
         return {
             "env": self._name,
             "fps": frames_per_second(self._env),
-            "cameras": cameras,
+            "cameras": [*rendered, *camera_names(self.envs.observation_layout)],
             "observation_space": describe(self.envs.observation_layout.space),
             "action_space": describe(self.envs.action_layout.space),
         }

@@ -239,9 +239,7 @@ class ImitationConfig:
         return flat(self.training, self.policy, self.columns, self.objects, self.play) | {"env": self.env or None}
 
     def to_json(self) -> dict[str, Any]:
-        options = self.flat()
-        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
-        return dict(values.to_json(listed))
+        return values.options_to_json(self.flat())
 
     def agent_config(self) -> Config:
         """The options by which `eval`, `record` and `predict` treat any agent. One env is played at a time."""

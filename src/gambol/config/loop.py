@@ -122,12 +122,10 @@ class LoopConfig:
         return cls.from_flat(parse_given(known, TABLE) | dict(changes))
 
     def to_json(self) -> dict[str, Any]:
-        options = flat(self.loop, self.scene, self.machine) | dict(self.model)
-        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
-        return dict(values.to_json(listed))
+        return values.options_to_json(flat(self.loop, self.scene, self.machine) | dict(self.model))
 
     def fitting_options(self, *, is_last: bool) -> dict[str, Any]:
-        """The options of `world train` for a round. Only the last model is kept, so only it learns to ignore objects."""
+        """The options of `world train` for a round. Only the last round's model needs to ignore objects."""
         options = {"kind": CONTROL, "held_out": _HELD_OUT, **self.model, **self.machine_options()}
         if is_last and self.loop.paste:
             return {"objects": ONLINE} | options

@@ -276,6 +276,11 @@ def to_json(value: Any) -> Any:
     raise ValueError(f"{value!r} cannot be stored as JSON; pass it inside a function that makes the env")
 
 
+def options_to_json(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Make parsed options storable. An option's own tuple needs no tag, since its parser makes one of a list."""
+    return {name: to_json(list(value) if isinstance(value, tuple) else value) for name, value in options.items()}
+
+
 def from_json(value: Any) -> Any:
     """Undo `to_json`."""
     if isinstance(value, dict):

@@ -12,8 +12,8 @@ from gymnasium import Space
 
 from gambol.config.evaluation import EvalOptions
 from gambol.config.imitation import ImitationConfig
-from gambol.envs.source import PYTHON, EnvSource, Wrapper
-from gambol.envs.stored import naming_flags, stored_source
+from gambol.envs.source import EnvSource, Wrapper
+from gambol.envs.stored import stored_source
 from gambol.envs.supply import EnvSupply
 from gambol.errors import InputError
 from gambol.imitation.inputs import EnvSpaces, Inputs, demonstrated_action_space, observed_space, open_inputs
@@ -22,6 +22,7 @@ from gambol.imitation.survey import new_network, survey
 from gambol.imitation.training import ImitationJob
 from gambol.imitation.validation import ERROR_FIGURES, action_errors
 from gambol.jobs.evaluate import Evaluator
+from gambol.jobs.resume_command import resume_command
 from gambol.nets.tensors import checked_device, torch_threads
 from gambol.objects.gliding import Distractors
 from gambol.policy.chunks.agent import ImitationAgent, rebuild_imitation_agent
@@ -171,7 +172,7 @@ def _learn(
         schedule,
         callbacks=[partial(_call_with_step, callback, job) for callback in launch.callbacks],
         resumed=resumed,
-        resume_command=partial(_resume_command, config),
+        resume_command=partial(resume_command, config.env, config.play.wrappers),
     )
     with run.opened():
         with StageDisplay(imitation_headline(job, config, folder), quiet=launch.quiet) as display:
@@ -204,12 +205,6 @@ def _play(agent: ImitationAgent, launch: Launch) -> dict[str, Any]:
         return {}
     options = EvalOptions(episodes=config.play.episodes, seed=derive_seed(config.training.seed, "closing evaluation"))
     return Evaluator(agent, launch.env, options, launch.wrappers).measure()
-
-
-def _resume_command(config: ImitationConfig, folder: RunFolder) -> str:
-    if config.env.startswith(PYTHON):
-        return f"gambol.resume({str(folder.path)!r}, env=...)"
-    return folder.resume_command(*(naming_flags(config.env, config.play.wrappers) if config.env else ()))
 
 
 def _show(display: StageDisplay, job: ImitationJob, metrics: Metrics, is_last: bool) -> None:

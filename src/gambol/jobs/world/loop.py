@@ -13,10 +13,11 @@ import numpy as np
 from gambol.config.loop import LoopConfig
 from gambol.config.options import EnvOptions
 from gambol.config.world_resolve import resolve_training
-from gambol.envs.source import PYTHON, EnvSource, Wrapper
-from gambol.envs.stored import naming_flags, stored_source
+from gambol.envs.source import EnvSource, Wrapper
+from gambol.envs.stored import stored_source
 from gambol.errors import InputError
 from gambol.explore import make_noise
+from gambol.jobs.resume_command import resume_command
 from gambol.jobs.world.rounds import FITTING, LoopJob
 from gambol.nets.tensors import checked_device
 from gambol.report.loop_progress import LoopDisplay, loop_headline
@@ -104,7 +105,7 @@ def _learn(job: LoopJob, launch: Launch, resumed: ResumePoint | None) -> WorldMo
         Schedule(log_steps=0, checkpoint_seconds=_CHECKPOINT_SECONDS),
         callbacks=[partial(_call_after_round, callback) for callback in launch.callbacks],
         resumed=resumed,
-        resume_command=partial(_resume_command, job),
+        resume_command=partial(resume_command, job.header.subject, job.config.scene.wrappers),
     )
     headline = loop_headline(job.header, job.config, job.scene.view, folder, step=job.step)
     with run.opened():
@@ -154,10 +155,3 @@ def _show(display: LoopDisplay, job: LoopJob, folder: RunFolder, metrics: Metric
 
 def _call_after_round(callback: Callback, metrics: Metrics) -> Any:
     return callback(metrics) if "loop/round" in metrics else None
-
-
-def _resume_command(job: LoopJob, folder: RunFolder) -> str:
-    name = job.header.subject
-    if name.startswith(PYTHON):
-        return f"gambol.resume({str(folder.path)!r}, env=...)"
-    return folder.resume_command(*naming_flags(name, job.config.scene.wrappers))

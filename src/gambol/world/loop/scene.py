@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from gambol.actors.play import Observer, play
+from gambol.actors.recording import camera_names
 from gambol.config.loop import SceneOptions
 from gambol.envs.batch import EnvStep
 from gambol.envs.local import LocalEnvs
@@ -39,18 +40,11 @@ def vector_names(env: gymnasium.Env) -> dict[str, Field]:
     return {stored_name(OBSERVATION, field.path): field for field in fields if field.image is None}
 
 
-def camera_names(env: gymnasium.Env) -> list[str]:
-    """The grey or colour pictures of the observation."""
-    fields = ObservationLayout(env.observation_space).fields
-    pictures = [field for field in fields if field.image and field.counts is None and field.image.channels in (1, 3)]
-    return [stored_name(OBSERVATION, field.path) for field in pictures]
-
-
 class Scene:
     """Reads the env's cameras and state once in each step of the model, so no frame is drawn in between."""
 
     def __init__(self, env: gymnasium.Env, name: str, options: SceneOptions) -> None:
-        observed = camera_names(env)
+        observed = camera_names(ObservationLayout(env.observation_space))
         vectors = vector_names(env)
         if options.camera == ():
             raise InputError("the loop needs a camera. For a model of the state alone, take `gambol world train`.")
