@@ -39,6 +39,7 @@ _FEWEST_EPISODES = 5  # that the first model needs, each as long as a clip
 _MOST_SHORT_EPISODES = 50
 _EPISODES_FOR_SURPRISE = 120  # the latest
 _FIRST_OVERHEAD_SECONDS = 10.0
+_LATER_POINT_SHARE = 0.3  # of a fitting after the first, whose points need only to be refined
 _SEED_WORDS = 4
 
 
@@ -342,6 +343,7 @@ class LoopJob(Job):
         source = None
         if self.model is not None:
             source = describe_source(self.model)
+            given["tokenizer_share"] = _LATER_POINT_SHARE
             self._network.units.is_fitted.fill_(value=False)
         try:
             config = resolve_training(self.episodes_path, given, source)
