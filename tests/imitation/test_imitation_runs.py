@@ -58,7 +58,7 @@ def test_a_stopped_run_resumes_exactly_and_only_on_its_own_data():
         gambol.resume("run", data=write("other", random_episodes(seed=1, state=(2,), image=(16, 16, 3))))
     resumed = gambol.resume("run", data="moved", quiet=True)
     assert resumed.results["weights_sha256"] == whole.results["weights_sha256"]
-    assert "Frames of image with their points" in Path("run/report.html").read_text()
+    assert "A frame of image with its keypoints" in Path("run/report.html").read_text()
 
 
 def test_a_budget_of_minutes_is_kept():

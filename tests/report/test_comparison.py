@@ -58,6 +58,15 @@ def test_runs_are_grouped_by_env_and_by_what_differs_but_the_seed(copy, run):
     assert "1 of 2" in Path("comparison.html").read_text()
 
 
+def test_groups_that_differ_in_many_options_are_numbered_in_the_terminal(copy, run):
+    copy("runs/a", 1)
+    copy("runs/b", 2, gamma=0.5, gae_lambda=0.5, learning_rate=0.5, max_grad_norm=5, activation="elu")
+    _, titles, first, second, *legend = run("report", "runs")[1].splitlines()
+    assert len(titles) == len(first) == len(second) < 80
+    assert second.split()[:4] == ["group", "2", "1", "2"]
+    assert legend[1].startswith("group 2: activation elu, learning-rate 0.5, gamma 0.5")
+
+
 def test_markup_in_a_name_stays_text(copy, run):
     markup = '"><img src=x onerror=alert(1)><script>$x^$\x1b[31m'
     copy(f"runs/{markup}", 1, env=markup, env_kwargs={markup: markup})

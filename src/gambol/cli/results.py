@@ -9,6 +9,8 @@ from gambol.config.resolve import parse_value
 from gambol.config.results import ReportOptions
 from gambol.errors import InputError
 
+_LONGEST_LABEL = 50  # that leaves room for the figures in a terminal's line
+
 
 def report(arguments: Namespace) -> Outcome:
     """`gambol report`: compare runs in tables and on one page."""
@@ -22,8 +24,18 @@ def report(arguments: Namespace) -> Outcome:
 
     sections = job.report(options)
     groups = [group for section in sections for group in section.to_json()]
-    tables = [f"{section.title}\n{columns(section.table())}" for section in sections]
+    tables = [f"{section.title}\n{_group_table(section.table())}" for section in sections]
     return Outcome({"out": str(options.out), "groups": groups}, "\n\n".join([*tables, f"report  {options.out}"]))
+
+
+def _group_table(rows: list[list[str]]) -> str:
+    """Align a comparison's rows. Groups that differ in many options are numbered, and described below."""
+    titles, *groups = rows
+    if all(len(label) <= _LONGEST_LABEL for label, *_ in groups):
+        return columns(rows)
+    numbered = [[f"group {number}", *cells] for number, (_, *cells) in enumerate(groups, start=1)]
+    legend = [f"group {number}: {label}" for number, (label, *_) in enumerate(groups, start=1)]
+    return "\n".join([columns([titles, *numbered]), *legend])
 
 
 def export(arguments: Namespace) -> Outcome:

@@ -13,7 +13,7 @@ from gambol.config.options import OPTIONS, belongs_to
 from gambol.config.signals import without_defaults
 from gambol.errors import InputError, log
 from gambol.report import plots
-from gambol.report.display import number
+from gambol.report.display import counted, number
 from gambol.report.page import shown, write_page
 from gambol.report.summary import iqm_with_interval
 from gambol.runs.checkpoint import AGENT, POLICY_KINDS, Header
@@ -210,5 +210,4 @@ def write_comparison(path: Path, sections: Sequence[Section]) -> None:
         for section in sections
     ]
     count = sum(len(group.runs) for section in sections for group in section.groups)
-    name = "1 run" if count == 1 else f"{count:,} runs"
-    write_page(path, "comparison.html", name=name, sections=parts, options={})
+    write_page(path, "comparison.html", name=counted(count, "run"), sections=parts, options={})

@@ -16,6 +16,11 @@ _BAR_WIDTH = 32
 _PHASES = ("env", "act", "learn", "log", "eval")
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 value" or "3 values"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def number(value: float) -> str:
     """A figure with three or four significant digits, or whole with commas between its thousands."""
     if 1000 <= abs(value) < 1e12:

@@ -23,9 +23,9 @@ from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import read_metrics
 
 _CURVES = {
-    "Error of the actions": {"imitation/training_error": "learnt from", "imitation/validation_error": "held out"},
+    "Error of the actions": {"imitation/training_error": "training", "imitation/validation_error": "validation"},
     "Flow-matching loss": {"imitation/loss": ""},
-    "Share of a frame that its points leave unexplained": {"imitation/rebuilding_loss": ""},
+    "Error in rebuilding frames from keypoints": {"imitation/rebuilding_loss": ""},
 }
 _MOST_VALUES = 6  # of an action that are drawn
 _MOST_STEPS = 300
@@ -60,7 +60,7 @@ def write_imitation_report(
         is_held_out=job.held_out is not None,
         charts=charts,
         chunks=_chunk_charts(network, steps),
-        cameras={camera: _points_picture(encoder, frames) for camera, encoder, frames in cameras},
+        cameras={camera: _points_pictures(encoder, frames) for camera, encoder, frames in cameras},
         options={type(group).__doc__: _listed_options(group) for group in groups},
     )
     folder.write_report(page)
@@ -71,7 +71,7 @@ def _listed_options(group: Any) -> dict[str, str]:
 
 
 def _error_chart(errors: ActionErrors) -> plots.Chart:
-    title = "Held-out error along a chunk"
+    title = "Validation error along a chunk"
     ahead = range(len(errors.policy))
     series = {"policy": (ahead, errors.policy.tolist()), "repeat": (ahead, errors.repeat_last.tolist())}
     (chart,) = plots.curves(series, {title: {"policy": "policy", "repeat": "repeating the last action"}}, "steps ahead")
@@ -89,8 +89,8 @@ def _chunk_charts(network: ChunkNetwork, steps: Steps) -> list[plots.Chart]:
 
 
 @torch.no_grad()
-def _points_picture(encoder: KeypointEncoder, frames: np.ndarray) -> str:
-    """The data address of some frames side by side, each with its points."""
+def _points_pictures(encoder: KeypointEncoder, frames: np.ndarray) -> list[str]:
+    """The data address of each frame with its points."""
     points = encoder.forward(to_tensor(frames, encoder.cells.device).float()).cpu().numpy()
     _, height, width, _ = frames.shape
     size = (round(width * _FRAME_HEIGHT / height), _FRAME_HEIGHT)
@@ -101,7 +101,7 @@ def _points_picture(encoder: KeypointEncoder, frames: np.ndarray) -> str:
         for index, (y, x) in enumerate(its_points * size[::-1]):
             corners = (x - _POINT_RADIUS, y - _POINT_RADIUS, x + _POINT_RADIUS, y + _POINT_RADIUS)
             pen.ellipse(corners, fill=plots.group_colour(index), outline="white")
-        pictures.append(np.asarray(picture))
-    file = io.BytesIO()
-    Image.fromarray(np.hstack(pictures)).save(file, "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+        file = io.BytesIO()
+        picture.save(file, "PNG")
+        pictures.append("data:image/png;base64," + base64.b64encode(file.getvalue()).decode())
+    return pictures

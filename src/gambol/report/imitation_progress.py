@@ -7,7 +7,7 @@ from gambol.config.imitation import ImitationConfig
 from gambol.imitation.training import ImitationJob
 from gambol.policy.chunks.layout import ChunkLayout
 from gambol.policy.chunks.routes import describe_routes
-from gambol.report.display import number
+from gambol.report.display import counted, number
 from gambol.report.figures import describe_results
 from gambol.runs.folder import RunFolder
 
@@ -38,7 +38,7 @@ def describe_policy(job: ImitationJob, config: ImitationConfig) -> dict[str, str
     if layout.angles:
         seen.append(f"as angles: {_listed([value_names[place] for place in layout.angles])}")
     when = "at every step" if config.policy.period == 1 else f"every {config.policy.period} steps"
-    acts = [f"{len(layout.low)} values, in chunks of {config.policy.chunk}, anew {when}"]
+    acts = [f"{counted(len(layout.low), 'value')}, in chunks of {config.policy.chunk}, anew {when}"]
     if anchors := [value_names[anchor] for anchor in layout.anchors if anchor is not None]:
         acts.append(f"as targets for {_listed(anchors)}")
     if layout.choices:

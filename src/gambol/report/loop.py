@@ -22,7 +22,7 @@ _CHARTS = {
     "Coverage: distinct scenes so far": "coverage",
     "Share of the goals reached": "goals_reached",
     "Share of the picture that changes in a step": "motion",
-    "Region error, as a share of repeating": "region_error",
+    "Region error (repeating the last frame is 1)": "region_error",
 }
 _MAP_SIDE = 256
 

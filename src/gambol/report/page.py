@@ -38,6 +38,7 @@ def write_report(
         env=env_name,
         config=config,
         figures=describe_results(results),
+        has_jitter=results.get("jitter") is not None,
         outcomes=plots.curves(series, plots.OUTCOMES),
         infos=plots.infos(series),
         real_time=plots.real_time(series, steps=results["steps"]),

@@ -85,7 +85,7 @@ def curves(series: Series, charts: Mapping[str, Mapping[str, str]], unit: str = 
                 marker = "o" if _needs_markers(tag, len(steps)) else None
                 axes.plot(steps, values, color=colour, label=label, linewidth=1.4, marker=marker, markersize=4)
         if len(lines) > 1:
-            axes.legend(frameon=False, fontsize=8)
+            axes.legend(frameon=False, fontsize=9)
         if title == "Explained variance":  # it has no lower bound, and early values would flatten the rest
             axes.set_ylim(bottom=max(-1, axes.get_ylim()[0]), top=1.05)
         if title in _FROM_ZERO:
@@ -144,7 +144,8 @@ def by_round(title: str, values: Sequence[float | None]) -> Chart:
     figure, (axes,) = _figure()
     rounds = np.arange(1, len(values) + 1)
     axes.plot(rounds, np.array(values, float), color=_BLUE, linewidth=1.4, marker="o", markersize=4, clip_on=False)
-    axes.set(xlabel="round", xlim=(0.5, len(values) + 0.5), ylim=(0, 1.1 * max(filter(None, values), default=1)))
+    axes.set_xlabel("round", color=_INK, fontsize=9)
+    axes.set(xlim=(0.5, len(values) + 0.5), ylim=(0, 1.1 * max(filter(None, values), default=1)))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if title.startswith("Share"):
         axes.yaxis.set_major_formatter(PercentFormatter(xmax=1))
@@ -252,12 +253,12 @@ def _thin(column: Sequence[float]) -> np.ndarray:
 def _figure(*, rows: int = 1, height: float = _HEIGHT_INCHES) -> tuple[Figure, list[Axes]]:
     """An empty figure in the report's style, and its axes from top to bottom."""
     figure = Figure(figsize=(_WIDTH_INCHES, height))
-    figure.subplots_adjust(left=0.15, right=0.96, bottom=0.45 / height, top=1 - 0.18 / height)
+    figure.subplots_adjust(left=0.17, right=0.96, bottom=0.48 / height, top=1 - 0.18 / height)
     column = list(figure.subplots(rows, sharex=True, squeeze=False)[:, 0])
     for axes in column:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(_GREY)
-        axes.tick_params(color=_GREY, labelcolor=_INK, labelsize=8)
+        axes.tick_params(color=_GREY, labelcolor=_INK, labelsize=9)
         axes.locator_params(nbins=5)
         axes.grid(color=_GRID)
     return figure, column

@@ -16,9 +16,9 @@ _ZOOMED_SIDE = 192  # small frames are enlarged to at most this many pixels
 _MIN_PANEL_WIDTH = 100  # room for a label
 _POINT_RADIUS = 2.5
 _GAP = 4
-_LABEL_HEIGHT = 18
 _LABEL_MARGIN = 2
-_FONT_SIZE = 12
+_LEAST_FONT_SIZE = 12
+_PANEL_WIDTH_IN_FONT_SIZES = 10  # so that labels can still be read where a page shrinks the picture
 
 
 def draw_panels(panels: Mapping[str, np.ndarray], points: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
@@ -30,16 +30,18 @@ def draw_panels(panels: Mapping[str, np.ndarray], points: Mapping[str, np.ndarra
     zoom = max(1, _ZOOMED_SIDE // max(height, width))
     column_width = max(zoom * width, _MIN_PANEL_WIDTH) + _GAP
     row_height = zoom * height + _GAP
-    size = (len(panels) * column_width - _GAP, _LABEL_HEIGHT + cameras * row_height - _GAP)
+    font_size = max(_LEAST_FONT_SIZE, column_width // _PANEL_WIDTH_IN_FONT_SIZES)
+    label_height = 2 * round(0.75 * font_size)  # even, as a video's sides should be
+    size = (len(panels) * column_width - _GAP, label_height + cameras * row_height - _GAP)
     picture = Image.new("RGB", size, _BACKGROUND)
     for column, (label, frames) in enumerate(panels.items()):
         left = column * column_width
-        ImageDraw.Draw(picture).text((left + _LABEL_MARGIN, _LABEL_MARGIN), label, _TEXT_COLOUR, font_size=_FONT_SIZE)
+        ImageDraw.Draw(picture).text((left + _LABEL_MARGIN, _LABEL_MARGIN), label, _TEXT_COLOUR, font_size=font_size)
         for row, frame in enumerate(frames):
             zoomed = Image.fromarray(frame.repeat(zoom, axis=0).repeat(zoom, axis=1))
             if points and label in points:
                 _draw_points(zoomed, zoom * (points[label][row] + 0.5))
-            picture.paste(zoomed, (left, _LABEL_HEIGHT + row * row_height))
+            picture.paste(zoomed, (left, label_height + row * row_height))
     return np.asarray(picture)
 
 

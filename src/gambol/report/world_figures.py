@@ -26,19 +26,19 @@ _ROWS = {
     "before_cool": Row("before tuning, cool", "The untuned model, sampled at a lower temperature."),
     "cool": Row("model, cool", "A future that is sampled at a lower temperature, 0.5 by default."),
     "before_greedy": Row("before tuning, greedy", "The untuned model's single best guess."),
-    "model": Row("model, greedy", "The model's single best guess, which is what predict gives."),
+    "model": Row("model, greedy", "The model's single best guess, without sampling, which is what predict() returns."),
     "sampled": Row("model, sampled", "A future that is sampled at temperature 1."),
     "search_agreement": Row("search by agreement", f"{_SEARCH}, by its nearness to their median."),
     "search_likelihood": Row("search by likelihood", f"{_SEARCH}, by its likelihood."),
     "beam_agreement": Row("beam by agreement", "The same search by agreement, frame by frame."),
     "beam_likelihood": Row("beam by likelihood", "The same search by likelihood, frame by frame."),
-    "upper_bound": Row("upper bound: picked by the truth", f"{_SEARCH}, by the truth. It is no prediction."),
+    "upper_bound": Row("upper bound: picked by the truth", f"{_SEARCH}, by the truth. It is not a prediction."),
     "shuffled_actions": Row("shuffled actions, greedy", _SHUFFLED),
     "shuffled_cool": Row("shuffled actions, cool", "The same, sampled at the lower temperature."),
     "shuffled_sampled": Row("shuffled actions, sampled", "The same, sampled at temperature 1."),
     "repeat_last": Row("repeating the last frame", "The guess that nothing moves. A useful model must beat it."),
     "tokenizer": Row(
-        "encoding and decoding alone", "The true frames through the latent. No prediction can do much better."
+        "encoding and decoding alone", "The true frames, encoded and decoded again. No prediction can do much better."
     ),
 }
 _COLUMNS = {
@@ -47,11 +47,11 @@ _COLUMNS = {
     "delta_loss": Column("delta ↓", ".5f", "The error in the change from one frame to the next."),
     "psnr": Column("PSNR ↑", ".1f", "The peak signal-to-noise ratio, in dB."),
     "ssim": Column("SSIM ↑", ".3f", "The structural similarity, which is 1 for equal frames."),
-    "perceptual": Column("perceptual ↓", ".4f", "The perceptual distance that the evaluation was given."),
+    "perceptual": Column("perceptual ↓", ".4f", "The distance that --perceptual chose, by default 1 − SSIM."),
     "repeated_frames": Column("repeats", ".0%", "The share of frames in which nothing visibly changes."),
     "motion_share": Column("motion", ".0%", "The predicted change as a share of the true one. 100% is best."),
-    "state_error": Column("state ↓", ".4f", "The mean absolute error of the state, in its standard deviations."),
-    "reward_error": Column("reward ↓", ".4g", "The mean absolute error of a step's reward."),
+    "state_error": Column("state error ↓", ".4f", "The mean absolute error of the state, in its standard deviations."),
+    "reward_error": Column("reward error ↓", ".4g", "The mean absolute error of a step's reward."),
 }
 
 

@@ -1,5 +1,6 @@
 """The lines that a world model's run prints before its first update."""
 
+from gambol.report.display import counted
 from gambol.runs.folder import RunFolder
 from gambol.world.base import WorldNetwork
 from gambol.world.provenance import Provenance
@@ -19,7 +20,7 @@ def world_headline(
 
     layout = network.layout
     inputs = [f"{', '.join(layout.cameras)} at {layout.size[0]}×{layout.size[1]}"] if layout.cameras else []
-    inputs.append(f"actions of {layout.actions.width} values" if layout.actions.width else "no actions")
+    inputs.append(f"actions of {counted(layout.actions.width, 'value')}" if layout.actions.width else "no actions")
     if layout.state_dim:
         inputs.append(f"a state of {layout.state_dim}")
 
