@@ -10,6 +10,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
+extra_css: [site.css]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
 plugins:
   - search
@@ -20,6 +21,8 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            docstring_section_style: list
+            separate_signature: true
             docstring_options: {warnings: false}
 nav:
   - Home: index.md

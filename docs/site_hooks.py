@@ -11,6 +11,7 @@ from mkdocs.structure.files import File, InclusionLevel
 
 ROOT = Path(__file__).parent.parent
 LINK = re.compile(r"(?<=\]\()(?!\w+:|#)[^)#]+")
+FLAG = re.compile(r"<code>(?=--[\w-]+</code>)")
 PAGES_FROM_THE_ROOT = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
 
 
@@ -44,3 +45,8 @@ def on_page_markdown(markdown, page, **_):
         return markdown
     folder = posixpath.dirname(own) or "."
     return LINK.sub(lambda link: posixpath.relpath(place_in_site(target_of(link[0], own)), folder), markdown)
+
+
+def on_page_content(html: str, **_: object) -> str:
+    """Mark each flag, so that site.css can keep it on one line."""
+    return FLAG.sub('<code class="flag">', html)
