@@ -46,7 +46,8 @@ class LoopOptions:
     paste: bool = option(
         True,
         switch,
-        "teach the model to ignore distractors by pasting moving objects and random shapes onto training frames",
+        "teach the model to ignore distractors by pasting moving objects and random shapes onto the last "
+        "round's training frames",
     )
     seed: int = option(0, OPTIONS["seed"].parse, OPTIONS["seed"].help)
 
