@@ -22,7 +22,7 @@ import pusht_tasks
 import torch
 from chase import Chase
 from harness import EVALUATION_SEED, QUIET, SHARED
-from planning import ONE_THREAD, data, main, success, trained
+from planning import ONE_THREAD, SETUPS, data, main, success, trained
 
 import gambol
 from gambol import cli
@@ -30,10 +30,9 @@ from gambol.objects import Distractors, ObjectCache, PasteObjects
 from gambol.objects.observations import Paster
 from gambol.objects.painting import draw
 from gambol.signals import Curiosity, Transitions
-from gambol.world.stages import PointStage
 
 SOURCES = {"cars": [SHARED / "video/car-detection.mp4"], "robot": [SHARED / "lerobot-v2.1", "--stride", 3]}
-PLANNING_MINUTES = 5
+PLANNING_MINUTES = 4  # of going on with objects
 POLICY = {"steps": 40_000, "frame_stack": 2, "gamma": 0.8, "noise": "white", "n_steps": 64, "batch_size": 128}
 POLICY |= {"n_epochs": 3, "learning_rate": 1e-3, "image_features": 128}
 COLOURS = ((220, 30, 200), (60, 220, 40))  # unlike the hand and the can, which would otherwise pass for the task's
@@ -86,9 +85,13 @@ class DistractedPushT(pusht_tasks.Scene):
 
 
 def planning(row, work, seed):
-    run = work / (f"pusht-{seed}" if row == "nothing" else f"pusht-{row}-{seed}")
-    options = {"state": ["agent"], "minutes": PLANNING_MINUTES, "seed": seed} | pasting(row, work)
-    world = trained(run, data("pusht", work), **options)
+    """Every row goes on from the same model, which has learnt from clean frames, as in planning.py."""
+    episodes = data("pusht", work)
+    clean = work / f"pusht-{seed}"
+    world = trained(clean, episodes, state=["agent"], minutes=SETUPS["pusht"].minutes, seed=seed)
+    if row != "nothing":
+        options = {"init": clean, "tokenizer_share": 0, "minutes": PLANNING_MINUTES, "seed": seed} | pasting(row, work)
+        world = trained(work / f"pusht-{row}-{seed}", episodes, **options)
     scenes = {"clean": None, "distracted": DistractedPushT(mined("robot", work))}
     figures = {name: success(world, pusht_tasks, scene=scene)["success"] for name, scene in scenes.items()}
     keep(f"planning {row}, seed {seed}", figures)
@@ -154,50 +157,39 @@ def curiosity(work, seed):
 
 
 def cost(work, seed):
-    """CPU time from the first update to the last: in pasting, in all with objects, and in all without."""
+    """Pasting's share of the CPU time between the first and the last update that paste."""
+    objects = pasting("mix", work)
+    control = {"kind": "control", "steps": 200, "tokenizer_share": 0.01, "validations": 1, "clips": 2} | ONE_THREAD
     jobs = {
-        "policy": (partial(gambol.train, partial(Chase, 64), frame_stack=3, steps=3072, **QUIET), Paster, "__call__"),
-        "control": (
-            partial(
-                gambol.train_world,
-                data("clutter", work),
-                kind="control",
-                steps=100,
-                tokenizer_share=0.95,
-                validations=1,
-                clips=2,
-                **ONE_THREAD,
-            ),
-            PointStage,
-            "_with_distractors",
-        ),
+        "policy": partial(gambol.train, partial(Chase, 64), frame_stack=3, steps=6144, **QUIET | objects),
+        "control": partial(gambol.train_world, data("pusht", work), state=["agent"], **control | objects),
     }
-    for name, (job, owner, method) in jobs.items():
-        plain, _ = timed(job, owner, method)
-        whole, in_pasting = timed(partial(job, **pasting("mix", work)), owner, method)
-        keep(
-            f"cost {name}", {"pasting's share": round(in_pasting / whole, 3), "slower by": round(whole / plain - 1, 2)}
-        )
+    shares = {
+        "policy": share_of_time(jobs["policy"], Paster, "__call__", tag="train/invariance_loss"),
+        "control": share_of_time(jobs["control"], Distractors, "glide_over", tag="invariance/loss"),
+    }
+    keep("pasting's share of a step", shares)
 
 
-def timed(job, owner, method):
+def share_of_time(job, owner, method, *, tag):
     original = getattr(owner, method)
     spent = []
     marks = []
 
-    def timing(*arguments):
+    def timing(*arguments, **keywords):
         started = time.process_time()
-        result = original(*arguments)
+        result = original(*arguments, **keywords)
         spent.append(time.process_time() - started)
         return result
 
     def mark(metrics):
-        if "latent/loss" not in metrics:
+        if tag in metrics:
             marks.append((time.process_time(), sum(spent)))
 
     with patch.object(owner, method, timing):
         job(callback=mark)
-    return np.subtract(marks[-1], marks[0]).tolist()
+    whole, within = np.subtract(marks[-1], marks[0]).tolist()
+    return round(within / whole, 3)
 
 
 ROWS = ("nothing", "shapes", "cars", "mix", "ceiling")

@@ -97,7 +97,7 @@ def test_sac_resumes_bit_for_bit_with_objects_and_does_not_mine():
         train(seeing, out="cut", callback=crash_at(48), **options)
     assert gambol.resume("cut", env=seeing, quiet=True).results["weights_sha256"] == whole.results["weights_sha256"]
     assert "train/invariance_loss" in rows("cut")[-1]
-    with pytest.raises(InputError, match="too short to mine"):
+    with pytest.raises(InputError, match="cannot mine objects online"):
         train(seeing, **options | {"objects": "online"})
 
 

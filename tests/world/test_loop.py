@@ -193,7 +193,7 @@ def test_an_observed_camera_brings_its_vectors_as_the_state_and_actions_may_be_c
         ({"state": "speed"}, "speed"),
         ({"noise": "pinc"}, "PINK"),
         ({"minutes": 1}, "not both"),
-        ({"objects": "nowhere"}, "no file of objects"),
+        ({"objects": "nowhere"}, "not a file of objects"),
         ({"paste": False, "object_count": 2}, "no effect"),
         ({"steps": 10}, "Raise --steps"),
         ({"stride": 30}, "Lower --stride"),

@@ -1,5 +1,6 @@
 """The commands that train and evaluate agents. Torch is imported only once they have been checked."""
 
+import shlex
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -140,6 +141,7 @@ def _sweep_outcome(folder: "RunFolder", sweep: "SweepResults") -> Outcome:
     if sweep.skipped:
         lines["skipped"] = "; ".join(sweep.skipped)
     lines["runs"] = str(folder.path)
+    lines["compare"] = shlex.join(["gambol", "report", folder.path.as_posix()])
     errors = [run["error"] for run in sweep.runs if "error" in run]
     failure = None
     if errors:

@@ -52,7 +52,10 @@ CONDITIONS: dict[str, tuple[Callable[[Config, Task], bool], str]] = {
     "tracker": (lambda config, _: config.watch.tracker is not None, "has no effect without --tracker"),
     "workers": (lambda config, _: config.workers.workers > 0, "has no effect without --workers"),
     "demos": (lambda config, _: getattr(config.algorithm, "demos", None) is not None, "has no effect without --demos"),
-    "init": (lambda config, task: config.run.init is not None and task.continuous, "needs --init, and a σ"),
+    "init": (
+        lambda config, task: config.run.init is not None and task.continuous,
+        "needs --init and continuous actions",
+    ),
     "subprocess": (lambda config, _: config.env.vector == "subprocess", "applies only with --vector subprocess"),
     "continuous": (lambda _, task: task.continuous, "needs continuous actions, and this env's are discrete"),
     "discrete": (lambda _, task: task.discrete, "needs discrete actions, and this env's are continuous"),
@@ -80,7 +83,7 @@ def option_name(key: object, table: Mapping[str, Option] = OPTIONS) -> str:
     name = plain_key(key)
     name = ALIASES.get(name, name)
     if name == "env":
-        raise InputError("env is no option: name the env in the command, as in `gambol train Pendulum-v1`")
+        raise InputError("env is not an option: name the env in the command, as in `gambol train Pendulum-v1`")
     if name not in table:
         raise unknown_name("option", str(key), [*table, *(alias for alias, meant in ALIASES.items() if meant in table)])
     return name
@@ -216,7 +219,7 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
         raise InputError(f"{algo} needs at least one worker; without workers, take a2c")
     if (config.spec.is_asynchronous or config.spec.is_off_policy) and config.objects.objects == ONLINE:
         raise InputError(
-            f"{algo}'s fragments are too short to mine; give --objects a file from `gambol objects mine`, or shapes"
+            f"{algo} cannot mine objects online; give --objects a file from `gambol objects mine`, or shapes"
         )
     for name, setting in settings.items():
         cause = why_not_applicable(name, config, task)
@@ -228,6 +231,6 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
             raise InputError(f"{setting.origin} {cause}")
     if "init_std" in settings and "min_std" not in settings and config.explore.init_std <= config.explore.min_std:
         raise InputError(
-            f"{settings['init_std'].origin} must be above this run's floor under σ, {config.explore.min_std:g}. "
+            f"{settings['init_std'].origin} must be above this run's least standard deviation, {config.explore.min_std:g}. "
             "For a new policy, lower that with --min-std"
         )

@@ -88,7 +88,7 @@ class Algorithm(Acting, ABC):
 
     def augment_with(self, augment: Augment) -> None:
         """Learn to ignore what `augment` pastes onto frames."""
-        raise InputError(f"{self.config.run.algo} cannot train against objects")
+        raise InputError(f"{self.config.run.algo} does not support --objects")
 
     @classmethod
     def check(cls, config: Config, policy: Policy, supply: EnvSupply) -> None:

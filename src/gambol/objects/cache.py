@@ -175,7 +175,7 @@ class ObjectCache:
         elif from_checkpoint and isinstance(tree.get(KIND), dict):
             tree = tree[KIND]
         else:
-            raise InputError(f"{file} is no file of objects; `gambol objects mine` makes one")
+            raise InputError(f"{file} is not a file of objects; `gambol objects mine` makes one")
         cache = cls()
         with expecting_contents(file):
             cache.load_state_dict(tree)
@@ -234,7 +234,7 @@ def _as_tensor(value: Any, name: str) -> Tensor:
     try:
         return value.detach().cpu() if torch.is_tensor(value) else torch.from_numpy(np.array(value))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is no array of numbers: {error}") from None
+        raise InputError(f"{name} is not an array of numbers: {error}") from None
 
 
 def _check_shapes(masks: Tensor, images: Tensor, motions: Tensor) -> None:

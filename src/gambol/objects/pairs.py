@@ -108,7 +108,7 @@ def _targets(flow: Tensor, height: int, width: int) -> Tensor:
 
 def _check(first: Tensor, second: Tensor, objects: Drawn | None, flow: Tensor | None, valid: Tensor | None) -> None:
     if objects is None:
-        raise InputError("objects is None, as a cache's sample is until it is ready")
+        raise InputError("objects is None. A cache's sample() returns None until the cache is ready.")
     if not all(torch.is_tensor(x) and x.is_floating_point() and x.ndim in (3, 4) for x in (first, second)):
         raise InputError("the frames must be float tensors, (3, H, W) or (B, 3, H, W)")
     if valid is not None and flow is None:

@@ -122,7 +122,7 @@ class Section(NamedTuple):
         for group in self.groups:
             finished = sum(bool(run.results) for run in group.runs)
             count = str(finished) if finished == len(group.runs) else f"{finished} of {len(group.runs)}"
-            rows.append([group.label, count, *(_cell(group.figures.get(label)) for label in labels)])
+            rows.append([group.label, count, *(_cell(label, group.figures.get(label)) for label in labels)])
         return rows
 
     def charts(self) -> list[plots.Chart]:
@@ -188,13 +188,14 @@ def _options_in_effect(header: Header, keys: Sequence[str]) -> dict[str, Any]:
     return options
 
 
-def _cell(figure: Mapping[str, Any] | None) -> str:
+def _cell(label: str, figure: Mapping[str, Any] | None) -> str:
     if figure is None:
         return "–"
+    write = "{:.0%}".format if label == "success rate" else number
     if figure["interval"] is None:
-        return number(figure["iqm"])
+        return write(figure["iqm"])
     low, high = figure["interval"]
-    return f"{number(figure['iqm'])} [{number(low)}, {number(high)}]"
+    return f"{write(figure['iqm'])} [{write(low)}, {write(high)}]"
 
 
 def write_comparison(path: Path, sections: Sequence[Section]) -> None:

@@ -31,6 +31,8 @@ def number(value: float) -> str:
 class _Screen:
     """A headline, and then a bar with some lines under it. If the terminal closes, the run goes on without it."""
 
+    _unit = "steps"
+
     def __init__(self, headline: Mapping[str, str], *, quiet: bool, first_share: float | None = None) -> None:
         self._headline = headline
         self._quiet = quiet
@@ -77,7 +79,7 @@ class _Screen:
         self._shown_share = share
         seconds_left = (1 - share) * (now - self._started_at) / max(1e-9, share - self._first_share)
         time_left = timedelta(seconds=round(min(seconds_left, _MAX_SECONDS_LEFT)))
-        progress = f"{share:4.0%}  {steps:,} steps  {time_left} left"
+        progress = f"{share:4.0%}  {steps:,} {self._unit}  {time_left} left"
         if self._live is None:
             print_status(" | ".join([progress, *lines()]))
         else:
@@ -97,6 +99,8 @@ class _Screen:
 
 class StageDisplay(_Screen):
     """The progress of a world model's training or tuning."""
+
+    _unit = "updates"
 
     def update(
         self, stage: str, share: float, steps: int, rows: Sequence[Mapping[str, float]], *, is_last: bool

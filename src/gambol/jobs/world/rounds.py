@@ -369,4 +369,4 @@ class LoopJob(Job):
         self._has_ended_round = True
         options = self.config.loop
         if self.is_done and options.steps - self.step > self.config.scene.episode_steps * self.scene.view.stride:
-            log.warning(f"The minutes allowed only {self.step:,} of {options.steps:,} steps.")
+            log.warning(f"Time ran out after {self.step:,} of {options.steps:,} steps. To take more, raise --minutes.")

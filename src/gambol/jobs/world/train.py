@@ -22,7 +22,7 @@ from gambol.world.network import VideoNetwork
 from gambol.world.stages import DynamicsStage, InvarianceStage, LatentStage, PointStage, Stage, TokenizerStage
 from gambol.world.training import StageSpec
 
-_INVARIANCE_SHARE = 0.45  # of what the points leave of the budget
+_INVARIANCE_SHARE = 0.5  # of what the points leave of the budget
 
 
 def train(
@@ -73,10 +73,10 @@ def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) ->
     encoder_share = config.training.tokenizer_share
     if network.layout.cameras and encoder_share > 0:
         stages.append(StageSpec(make=make_encoder, ends_at=encoder_share))
-        if isinstance(network, ControlNetwork) and distractors is not None:
-            make_invariance = partial(
-                InvarianceStage, network, *arguments, distractors=distractors, stored=run.stored, process_group=group
-            )
-            ends_at = encoder_share + _INVARIANCE_SHARE * (1 - encoder_share)
-            stages.append(StageSpec(make=make_invariance, ends_at=ends_at))
+    if isinstance(network, ControlNetwork) and distractors is not None:
+        make_invariance = partial(
+            InvarianceStage, network, *arguments, distractors=distractors, stored=run.stored, process_group=group
+        )
+        ends_at = encoder_share + _INVARIANCE_SHARE * (1 - encoder_share)
+        stages.append(StageSpec(make=make_invariance, ends_at=ends_at))
     return run.learn([*stages, StageSpec(make=make_dynamics, ends_at=1.0)])
