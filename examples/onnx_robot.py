@@ -11,12 +11,19 @@ import numpy as np
 import onnxruntime
 
 
+def numpy_type(onnx_type):
+    """Turn a name such as tensor(uint8) into numpy's. ONNX's float has 32 bits."""
+    name = onnx_type.removeprefix("tensor(").removesuffix(")")
+    return np.float32 if name == "float" else np.dtype(name)
+
+
 class Controller:
     """Runs an exported graph for one robot, and carries its state from step to step."""
 
     def __init__(self, path):
         self._session = onnxruntime.InferenceSession(path)
         self._outputs = [output.name for output in self._session.get_outputs()]
+        self._types = {each.name: numpy_type(each.type) for each in self._session.get_inputs()}
         self.reset()
 
     def reset(self):
@@ -25,7 +32,12 @@ class Controller:
         self._state = {each.name: np.zeros((1, *each.shape[1:]), np.float32) for each in states}
 
     def act(self, observation):
-        inputs = {"observation": np.float32([observation])} | self._state
+        """`observation` is an array, or a dict of them such as a camera's frame and the joints' angles."""
+        if isinstance(observation, dict):
+            parts = {f"observation.{key}": value for key, value in observation.items()}
+        else:
+            parts = {"observation": observation}
+        inputs = {name: np.array([value], self._types[name]) for name, value in parts.items()} | self._state
         outputs = dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
         self._state = {name: outputs[f"next_{name}"] for name in self._state}
         if not outputs["valid"][0]:  # The state is unharmed, so a robot could also hold its last action and go on.

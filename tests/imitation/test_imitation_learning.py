@@ -12,7 +12,7 @@ from helpers import train
 import gambol
 from gambol.errors import InputError
 from gambol.imitation.learner import shift_frames
-from gambol.imitation.survey import find_anchors, find_angles
+from gambol.imitation.survey import anchors_by_name, find_anchors, find_angles
 from gambol.policy.chunks.agent import ImitationAgent
 from gambol.policy.chunks.policy import ChunkPolicy
 
@@ -129,6 +129,37 @@ def test_the_limit_holds_and_a_position_target_starts_from_the_position():
     changes = np.abs(np.diff(play(agent, states), axis=0, prepend=states[:1]))
     assert (changes <= largest).all()
     assert (changes.max(axis=0) > 0.99 * largest).all()
+
+
+@pytest.mark.parametrize(
+    ("found", "actions", "expected"),
+    [
+        ([1, None, None], ["elbow", "wrist", "lamp"], [1, 2, None]),
+        ([0, None, None], ["elbow", "wrist", "lamp"], [0, None, None]),  # the data contradicts the names
+        ([None, None, None], ["base", "elbow", "wrist"], [None, None, None]),  # speeds, under their joints' names
+        ([1, None, None], [None, None, None], [1, None, None]),
+    ],
+)
+def test_names_add_position_targets_only_where_the_data_bears_them_out(found, actions, expected):
+    assert anchors_by_name(found, actions, ["base", "elbow", "wrist"]) == expected
+
+
+def test_all_joints_of_a_real_robot_are_targets_and_a_poor_policy_is_called_so(shared, run):
+    status, printed = run("imitate", shared / "data/lerobot-v2.1", "--camera", "none", "--steps", 1, "--out", "run")
+    assert (status, "worse than repeating the last action" in printed) == (0, True)
+    assert gambol.load("run").policy.network.layout.anchors == list(range(26))
+
+
+def test_a_start_outside_the_demonstrations_is_refused_under_a_limit_and_else_warned_of(notices):
+    data = write("demos", random_episodes(state=(2,)))
+    with pytest.raises(InputError, match=r"state\[1\] starts at 9.*--max-action-change"):
+        play(imitate(data, max_action_change=0.02), [[0.5, 9.0]])
+    agent = imitate(data)
+    play(agent, [[0.5, 0.5], [0.5, 9.0]])
+    assert not any("jumps" in notice for notice in notices())
+    play(agent, [[0.5, 9.0]])
+    play(agent, [[0.5, 9.0]])
+    assert sum("the first action jumps" in notice for notice in notices()) == 1
 
 
 def test_sac_starts_from_the_imitated_skill_and_keeps_it_through_its_first_updates(notices):

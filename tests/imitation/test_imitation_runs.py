@@ -1,6 +1,7 @@
 """An imitation as a run and as an agent: the commands, resuming, saving and ONNX."""
 
 import json
+import runpy
 import shutil
 import signal
 from pathlib import Path
@@ -85,6 +86,9 @@ def test_the_graph_acts_as_predict_does():
     agent = imitate(write("demos", episodes), steps=10, size=16, max_action_change=0.2, flow_steps=1)
     assert agent.policy.network.layout.angles == [2]
     graph = agent.export_onnx("policy.onnx")
+    first = {name: episodes[0][name][0] for name in ("state", "image")}
+    controller = runpy.run_path(ROOT / "examples/onnx_robot.py")["Controller"]("policy.onnx")
+    assert controller.act(first) == pytest.approx(agent.predict(first)[0], abs=1e-4)
     session = onnxruntime.InferenceSession("policy.onnx")
     names = [name for name in graph["inputs"] if not name.startswith("observation")]
     carried = {name: np.zeros((3, *graph["inputs"][name]["shape"]), np.float32) for name in names}

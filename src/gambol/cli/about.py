@@ -45,8 +45,8 @@ ABOUT = {
     ),
     "gambol imitate": About(
         "Learn a policy from demonstrations alone (behaviour cloning).",
-        "It needs no reward and no env. The policy predicts several actions at once, and works with `gambol eval` "
-        "and `gambol export` like any other.",
+        "It needs no reward and no env. The policy predicts several actions at once, and is judged on held-out "
+        "episodes. `gambol export` takes it, and so does `gambol eval` if you have an env.",
         (
             "gambol imitate data/demos --minutes 2 --out runs/imitated",
             "gambol imitate data/demos --env robot.py:make_env",

@@ -40,6 +40,8 @@ def resume(arguments: Namespace, folder: "RunFolder") -> Outcome:
 
 
 def _outcome(results: dict[str, Any], folder: "RunFolder") -> Outcome:
-    from gambol.report.imitation_progress import describe_imitation
+    from gambol.report.imitation_progress import describe_imitation, imitation_verdict
 
-    return Outcome(results, table(describe_imitation(results) | {"report": str(folder.report)}))
+    text = table(describe_imitation(results) | {"report": str(folder.report)})
+    verdict = imitation_verdict(results)
+    return Outcome(results, text if verdict is None else f"{text}\n{verdict}")

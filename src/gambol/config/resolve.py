@@ -231,6 +231,6 @@ def _refuse_what_cannot_apply(config: Config, settings: Settings, task: Task) ->
             raise InputError(f"{setting.origin} {cause}")
     if "init_std" in settings and "min_std" not in settings and config.explore.init_std <= config.explore.min_std:
         raise InputError(
-            f"{settings['init_std'].origin} must be above this run's least standard deviation, {config.explore.min_std:g}. "
-            "For a new policy, lower that with --min-std"
+            f"{settings['init_std'].origin} must be above this run's least standard deviation, "
+            f"{config.explore.min_std:g}. For a new policy, lower that with --min-std"
         )

@@ -51,7 +51,10 @@ def stored_source(
     `name` and `options` are the run's. Its stored arguments apply only to the same env, and `kwargs` override them.
     """
     if env is None and not name:
-        raise InputError("this policy learnt from data alone, so name the env to play in with --env")
+        raise InputError(
+            "this policy learnt from data alone, so name the env to play in with --env. "
+            "Its errors on held-out episodes are in its run's report."
+        )
     if env is None and env_needs_naming(name):
         how = "gambol.resume(env=...), or --env FILE.py:FACTORY" if name.startswith(PYTHON) else f"--env {name}"
         raise InputError(

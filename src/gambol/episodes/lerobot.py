@@ -183,6 +183,7 @@ def open_lerobot(root: Path, limits: Limits) -> Source:
         actions=_whole_or_parts(ACTIONS, names),
         states=_whole_or_parts(_STATE_NAMES, names),
         fps=dataset.fps,
+        value_names=_value_names(info["features"], dataset.columns),
     )
     name_outcomes(source, names, prefix="next.")
     source.convention = Convention(
@@ -204,6 +205,20 @@ def _cameras(features: Mapping[str, Any]) -> list[str]:
         return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
 
     return sorted(colour_first(shapes), key=is_depth_map)
+
+
+def _value_names(features: Mapping[str, Any], columns: Mapping[str, Column]) -> dict[str, list[str]]:
+    """Return the names of each vector's values. Writers store them as a list, a list in a list, or under "motors"."""
+    found = {}
+    for name, column in columns.items():
+        names = features[name].get("names")
+        if isinstance(names, dict):
+            names = list(names.values())
+        if isinstance(names, list) and len(names) == 1 and isinstance(names[0], list):
+            (names,) = names
+        if isinstance(names, list) and len(names) == column.width and all(isinstance(each, str) for each in names):
+            found[name] = names
+    return found
 
 
 def _whole_or_parts(roots: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -131,6 +131,7 @@ class Source:
     action_space: dict[str, Any] | None = None  # a recording's, as `spaces.describe` gives it
     observation_space: dict[str, Any] | None = None
     camera_aliases: dict[str, str] = field(default_factory=dict)  # other names by which a camera may be asked for
+    value_names: dict[str, list[str]] = field(default_factory=dict)  # of the vectors whose format names each value
 
     def width(self, names: Iterable[str]) -> int:
         """Return the number of values in these columns, side by side."""

@@ -8,7 +8,7 @@ import numpy as np
 from gambol.episodes.clips import Clips
 from gambol.imitation.inputs import Inputs
 
-_SPLIT_SEED = 0  # Every run holds out the same episodes, so that their errors can be compared.
+_SPLIT_SEED = 0  # Runs that read the same columns hold out the same episodes, so their errors can be compared.
 
 
 class StepBatch(NamedTuple):

@@ -1,11 +1,13 @@
 """What the demonstrations show of their own meaning: which values are angles, position targets or choices."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from gambol.config.imitation import ChunkOptions
+from gambol.episodes.source import Source
 from gambol.errors import InputError
 from gambol.imitation.inputs import Inputs
 from gambol.imitation.steps import Steps
@@ -54,6 +56,18 @@ def find_anchors(actions: np.ndarray, states: np.ndarray, changes: np.ndarray, a
     return anchors
 
 
+def anchors_by_name(anchors: list[int | None], actions: list[str | None], states: list[str | None]) -> list[int | None]:
+    """Add the targets that bear the name of a value of the state, if the `anchors` that were found bear that out.
+
+    A joint that hardly moves, or fingers that an object stops, do not stay close enough to their targets to be found.
+    """
+    namesakes = [states.index(name) if name is not None and states.count(name) == 1 else None for name in actions]
+    found = [(anchor, namesake) for anchor, namesake in zip(anchors, namesakes, strict=True) if anchor is not None]
+    if found and all(anchor == namesake for anchor, namesake in found):
+        return namesakes
+    return anchors
+
+
 def survey(inputs: Inputs, steps: Steps) -> ChunkLayout:
     """Describe the columns, as the steps that are learnt from show them."""
     data = inputs.data
@@ -61,6 +75,12 @@ def survey(inputs: Inputs, steps: Steps) -> ChunkLayout:
     angles = find_angles(steps.states, steps.states[steps.previous(np.arange(len(steps)))])
     some = steps.spread(_STEPS_FOR_MOMENTS)
     changes = steps.states[some] - steps.states[steps.previous(some)]
+    anchors = find_anchors(steps.actions[some][:, ~is_choice], steps.states[some], changes, angles)
+    source = data.source
+    action_names = [name for column in source.actions for name in _value_names(source, column)]
+    state_names = [name for each in inputs.states for name in _value_names(source, each.column)[each.start : each.stop]]
+    continuous_names = [name for name, chooses in zip(action_names, is_choice, strict=True) if not chooses]
+    unwrapped_names = [None if place in angles else name for place, name in enumerate(state_names)]
     return ChunkLayout(
         states=inputs.states,
         cameras=data.cameras,
@@ -70,7 +90,7 @@ def survey(inputs: Inputs, steps: Steps) -> ChunkLayout:
         low=low.tolist(),
         high=high.tolist(),
         is_choice=is_choice.tolist(),
-        anchors=find_anchors(steps.actions[some][:, ~is_choice], steps.states[some], changes, angles),
+        anchors=anchors_by_name(anchors, continuous_names, unwrapped_names),
     )
 
 
@@ -87,6 +107,10 @@ def new_network(layout: ChunkLayout, options: ChunkOptions, steps: Steps, genera
     for encoder, frames in zip(network.encoders, examples.frames, strict=True):
         encoder.fit(torch.from_numpy(frames))
     return network
+
+
+def _value_names(source: Source, column: str) -> Sequence[str | None]:
+    return source.value_names.get(column) or [None] * source.columns[column].width
 
 
 def _action_ranges(inputs: Inputs, actions: np.ndarray) -> ValueRanges:

@@ -95,8 +95,10 @@ class Agent:
         tensors = self._checked_state(state, starts)
         self._dropped_state.update(is_dropped=bool(tensors) and state is None and episode_start is None)
         noise = None if deterministic else self._running_noise(starts).sample
+        inputs = to_tensors(observations, policy.device)
+        policy.check_start(inputs, tensors)
         with torch.no_grad():
-            step = policy.step(to_tensors(observations, policy.device), tensors, noise)
+            step = policy.step(inputs, tensors, noise)
         rows = step.actions.cpu().numpy()
         action = policy.actions.to_list(rows)[0] if batch is None else policy.actions.to_batch(rows)
         return action, to_arrays(step.state) or None

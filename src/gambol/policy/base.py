@@ -76,6 +76,9 @@ class BasePolicy(nn.Module, ABC):
     def initial_state(self, envs: int) -> State:
         return {name: self.low.new_zeros(envs, *shape) for name, shape in self.state_shapes.items()}
 
+    def check_start(self, observations: Mapping[str, Tensor], state: State) -> None:
+        """Refuse, or warn of, an observation from which `predict` cannot begin an episode safely."""
+
     def limit(self, draws: Tensor, last_actions: Tensor) -> Tensor:
         """Turn draws into actions within the limit on change."""
         return self.control.limit(draws, last_actions)

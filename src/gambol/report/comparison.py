@@ -29,6 +29,7 @@ _AGENT_FIGURES = {
     "training return": "training_return_mean",
     "success rate": "success_rate",
     "validation error": "validation_error",
+    "error of repeating": "repeat_last_error",
     "jitter": "jitter",
     "seconds": "seconds",
 }
@@ -78,7 +79,8 @@ class Group:
         if isinstance(differences.get("signals"), list):
             with suppress(InputError):  # A signal that this version does not know is shown as it is stored.
                 differences["signals"] = [without_defaults(str(signal)) for signal in differences["signals"]]
-        return ", ".join(f"{key.replace('_', '-')} {shown(value)}" for key, value in differences.items()) or "all"
+        texts = {key: "unset" if value is None else shown(value) for key, value in differences.items()}
+        return ", ".join(f"{key.replace('_', '-')} {text}" for key, text in texts.items()) or "all"
 
     @cached_property
     def figures(self) -> dict[str, dict[str, Any]]:

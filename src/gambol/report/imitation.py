@@ -17,7 +17,7 @@ from gambol.nets.tensors import to_tensor
 from gambol.policy.chunks.keypoints import POINT_SCALE, KeypointEncoder
 from gambol.policy.chunks.network import ChunkNetwork
 from gambol.report import plots
-from gambol.report.imitation_progress import describe_imitation, describe_policy
+from gambol.report.imitation_progress import describe_imitation, describe_policy, imitation_verdict
 from gambol.report.page import render_page, shown
 from gambol.runs.folder import RunFolder
 from gambol.runs.metrics import read_metrics
@@ -50,12 +50,13 @@ def write_imitation_report(
         charts.insert(0, _error_chart(errors))
     examples = steps.take(steps.spread(_FRAMES), chunk=1)
     cameras = zip(network.layout.cameras, network.encoders, examples.frames, strict=True)
-    groups = (config.training, config.policy, config.columns, config.play)
+    groups = (config.training, config.policy, config.columns, *([config.play] if config.env else []))
     page = render_page(
         "imitation.html",
         name=folder.path.resolve().name,
         data=job.header.subject,
         figures=describe_imitation(results),
+        verdict=imitation_verdict(results),
         facts=describe_policy(job, config),
         is_held_out=job.held_out is not None,
         charts=charts,

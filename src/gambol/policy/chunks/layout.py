@@ -56,6 +56,11 @@ class ChunkLayout:
         return sum(state.width for state in self.states)
 
     @property
+    def state_names(self) -> list[str]:
+        """A name for each value of the state, such as observation.state[3]."""
+        return [f"{state.column}[{place}]" for state in self.states for place in range(state.start, state.stop)]
+
+    @property
     def continuous(self) -> list[int]:
         """The places of an action's continuous values."""
         return [place for place, is_choice in enumerate(self.is_choice) if not is_choice]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gambol.config.options import ControlOptions
+from gambol.errors import InputError, log
 from gambol.policy.base import BasePolicy, SampleNoise, Step
 from gambol.policy.chunks.keypoints import CameraReader
 from gambol.policy.chunks.network import NOISES, ChunkNetwork
@@ -23,6 +24,7 @@ _CLOCK = "clock"  # 0 at an episode's first step. From then on it counts from 1 
 
 _NEVER_SHOWN = -1e4  # the score of a choice that the demonstrations never make
 _FORBIDDEN = -1e8
+_LARGE_JUMP = 0.25  # as a share of a range, for a policy without a limit on change
 
 
 class ChunkPolicy(BasePolicy):
@@ -41,6 +43,7 @@ class ChunkPolicy(BasePolicy):
         super().__init__(observation_space, action_space, ControlOptions(max_action_change=options.max_action_change))
         self.network = network
         self.routes = routes
+        self._has_warned_of_start = False
         fields = {field.name: field for field in self.observations.fields}
         layout = network.layout
         self._readers = [CameraReader(fields[routes[camera].field], layout.size) for camera in layout.cameras]
@@ -106,6 +109,32 @@ class ChunkPolicy(BasePolicy):
         rows = self._rows(plan[:, 0], observations.get(ACTION_MASKS))
         return Step(rows, next_state, prior_mean=rows[:, :0])
 
+    def check_start(self, observations: Mapping[str, Tensor], state: State) -> None:
+        """Position targets stay within the demonstrated range, so a robot that starts far outside it would jump.
+
+        Far is a share of the widest target's range, since an idle joint's own range is less than its sensor's error.
+        """
+        layout = self.network.layout
+        if not layout.has_position_targets or not (is_first := state[_CLOCK][:, 0] == 0).any():
+            return
+        coder = self.network.actions
+        positions = coder.origins(self._read_states(observations))[is_first, 0]
+        gaps = (positions - positions.clamp(coder.low, coder.high)).abs() * coder.is_anchored
+        limit = self.network.options.max_action_change
+        if gaps.max() <= (limit or _LARGE_JUMP) * (coder.high - coder.low)[coder.is_anchored].max():
+            return
+        row, place = divmod(int(gaps.argmax()), gaps.shape[1])
+        problem = (
+            f"{layout.state_names[int(coder.anchors[place])]} starts at {positions[row, place]:.4g}, but its "
+            f"demonstrated targets lie between {coder.low[place]:.4g} and {coder.high[place]:.4g}"
+        )
+        cure = "Check its units, and move the robot to where a demonstration starts."
+        if limit is not None:
+            raise InputError(f"{problem}, so the first action would break --max-action-change. {cure}")
+        if not self._has_warned_of_start:
+            self._has_warned_of_start = True
+            log.warning(f"{problem}, so the first action jumps. {cure}")
+
     def mean_rows(self, observations: Mapping[str, Tensor]) -> Tensor:
         """Return the mean of the next action, given these observations and nothing of the past."""
         states, features = self._read(observations)
@@ -116,13 +145,17 @@ class ChunkPolicy(BasePolicy):
     def _read(self, observations: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the state in the data's units, and the network's features."""
         frames = [reader.forward(observations[reader.field.name]) for reader in self._readers]
+        has_state = bool(self.network.layout.states)
+        states = self._read_states(observations) if has_state else frames[0].new_zeros(frames[0].shape[0], 0)
+        return states, self.network.features(states, frames)
+
+    def _read_states(self, observations: Mapping[str, Tensor]) -> Tensor:
         parts = []
         for column in self.network.layout.states:
             field, start = self.routes[column.name]
             values = observations[field]
             parts.append(values.reshape(values.shape[0], -1)[:, start : start + column.width].float())
-        states = torch.cat(parts, dim=1) if parts else frames[0].new_zeros(frames[0].shape[0], 0)
-        return states, self.network.features(states, frames)
+        return torch.cat(parts, dim=1)
 
     def _plan(self, states: Tensor, features: Tensor, motion: Tensor, start: Tensor, *, steps: int) -> Tensor:
         network = self.network
