@@ -1,7 +1,10 @@
-"""`gambol world loop` at its defaults, judged by the planning tests. Each part adds to results/loop.json.
+"""`gambol world loop` at its defaults, with each round's model judged by the planning tests.
+
+Each part adds to results/loop.json.
 
 pusht                   from PushT's frames and the pusher's position
-pusht-white, pusht-pink the same steps and minutes in one round, which explores by that noise alone
+pusht-white, pusht-pink the same steps and minutes in one round, which explores by that noise alone; with -10 after
+                        the name, the same steps in 10 minutes
 fetch                   FetchPush from its camera and the gripper's position; no tuning of the loop has seen it
 
 The loop gets each scene as a plain env, and never sees a demonstration, a script or a task.
@@ -60,22 +63,28 @@ class ForTheTest:
         self.network = SimpleNamespace(layout=SimpleNamespace(state_names=["agent"]))
 
 
-def loop(name, work, seed, noise=None):
-    label = name if noise is None else f"{name}-{noise}"
+def loop(name, work, seed, noise=None, minutes=None):
+    label = "-".join(str(part) for part in (name, noise, minutes) if part is not None)
     out = work / f"loop-{label}-{seed}"
     env = partial(SceneEnv, name)
     rounds.time = SimpleNamespace(monotonic=time.process_time)
     if out.exists():
         world = gambol.resume(out, env=env, quiet=True)
     else:
-        options = {} if noise is None else {"noise": noise, "rounds": 1}
+        options = {} if noise is None else {"noise": noise, "rounds": 1, "paste": False}
+        options |= {} if minutes is None else {"minutes": minutes}
         world = gambol.loop_world(env, out=out, state="agent", seed=seed, **ONE_THREAD | options)
-    figures = success(ForTheTest(world), scene_module(name))
-    keep(f"{label}, seed {seed}", figures | {"history": world.results["history"]})
+    history = world.results["history"]
+    for figures in history:
+        model = ForTheTest(gambol.load(out / "rounds" / str(figures["round"])))
+        figures["success"] = success(model, scene_module(name))["success"]
+    keep(f"{label}, seed {seed}", history)
 
 
 PARTS = {name: partial(loop, name) for name in ("pusht", "fetch")}
-PARTS |= {f"pusht-{noise}": partial(loop, "pusht", noise=noise) for noise in ("white", "pink")}
+for noise in ("white", "pink"):
+    PARTS[f"pusht-{noise}"] = partial(loop, "pusht", noise=noise)
+    PARTS[f"pusht-{noise}-10"] = partial(loop, "pusht", noise=noise, minutes=10)
 
 if __name__ == "__main__":
     main(__doc__, PARTS)

@@ -79,14 +79,14 @@ def test_curiositys_feature_maps_learn_to_ignore_shapes():
     space = seeing().observation_space
     batch = Transitions(clean, torch.zeros(len(clean), 2), clean.roll(1, dims=0))
 
-    def gap(invariance):
+    def gap(**settings):
         signal = Curiosity(space, spaces.Box(-1, 1, (2,)), epochs=60)
         signal.augment = Paster(space, Distractors(ObjectCache.of_shapes()), seed=0)
-        signal.invariance = invariance
+        vars(signal).update(settings)
         signal.update(batch)
         return signal._encoder.cameras[0].invariance_loss(pasted, clean).item()
 
-    assert gap(1) < 0.95 * gap(0)
+    assert gap() < 0.95 * gap(invariance=0)
 
 
 def test_sac_resumes_bit_for_bit_with_objects_and_does_not_mine():

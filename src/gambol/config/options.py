@@ -278,7 +278,7 @@ class NetOptions:
     )
     memory_size: int = option(64, whole(1, 4096), "number of units in the recurrent layer", needs="memory")
     invariance: float = option(
-        1.0,
+        0.1,
         real(0),
         "with --objects, weight of the loss that makes the encoder give the same features with and without pasted "
         "objects",

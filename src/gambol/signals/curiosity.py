@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gambol.config.options import OPTIONS
 from gambol.nets.mlp import MLP
 from gambol.signals.encoder import Encoder
 from gambol.signals.learned import LearnedSignal
@@ -18,7 +19,7 @@ _FORWARD_WEIGHT = 0.2
 _INVERSE_WEIGHT = 0.8
 _LOSS_SCALE = 10
 _CONSISTENCY_WEIGHT = 0.1
-_INVARIANCE_WEIGHT = 0.5
+_INVARIANCE_WEIGHT = 5  # times `invariance`, whose default suits a policy's weaker gradient
 
 
 def inverse_errors(predictions: Tensor, actions: Tensor, layout: ActionLayout) -> Tensor:
@@ -48,7 +49,7 @@ class Curiosity(LearnedSignal):
     """
 
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
-    invariance = 1.0
+    invariance = OPTIONS["invariance"].default
 
     def _build(self, generator: torch.Generator) -> nn.Module:
         self._encoder = Encoder(
