@@ -27,6 +27,7 @@ from gambol.jobs import record as record_job
 from gambol.jobs import resume as resume_job
 from gambol.jobs import train as train_job
 from gambol.jobs.evaluate import Evaluator
+from gambol.jobs.evaluate_function import evaluate_function
 from gambol.jobs.players import as_player
 from gambol.jobs.world import evaluate as world_evaluate_job
 from gambol.jobs.world import loop as loop_job
@@ -161,7 +162,7 @@ def resume(
 
 @memory_advice("eval")
 def evaluate(
-    agent: Agent | Planner | WorldModel | PathLike,
+    agent: Agent | Planner | WorldModel | PathLike | Callable[[Any], Any],
     env: Any = None,
     *,
     episodes: int = 10,
@@ -180,6 +181,7 @@ def evaluate(
     """Play whole episodes, on `env` or on the env of training, and return what `gambol eval --json` prints.
 
     `agent` may also be a world model's `planner(...)`. A world model itself plans for the reward that it has learnt.
+    To measure a controller of your own on the same episodes, give a function from one observation to one action.
     """
     options = EvalOptions.parse(
         {
@@ -196,7 +198,10 @@ def evaluate(
             "real_time": real_time,
         }
     )
-    evaluator = Evaluator(as_player(agent), env, options, None if wrappers is None else _listed(wrappers))
+    wrappers = None if wrappers is None else _listed(wrappers)
+    if callable(agent):
+        return evaluate_function(agent, env, options, wrappers)
+    evaluator = Evaluator(as_player(agent), env, options, wrappers)
     results = evaluator.measure()
     evaluator.film()
     return results

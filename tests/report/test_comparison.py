@@ -64,7 +64,7 @@ def test_groups_that_differ_in_many_options_are_numbered_in_the_terminal(copy, r
     _, titles, first, second, *legend = run("report", "runs")[1].splitlines()
     assert len(titles) == len(first) == len(second) < 80
     assert second.split()[:4] == ["group", "2", "1", "2"]
-    assert legend[1].startswith("group 2: activation elu, learning-rate 0.5, gamma 0.5")
+    assert legend[1].startswith("group 2 (runs/b): activation elu, learning-rate 0.5, gamma 0.5")
 
 
 def test_markup_in_a_name_stays_text(copy, run):

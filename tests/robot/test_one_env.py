@@ -16,6 +16,7 @@ from toy_envs import AnySpaces, Counter
 import gambol
 from gambol.errors import EnvError, InputError, Interrupted
 from gambol.runs.seeds import derive_seed
+from gambol.training.evaluation import warn_of_chatter
 
 ONCE = ["open", "close"]
 SIMULATED = {"env_kwargs": {"counts_episodes": False}}  # so that nothing outlasts an episode
@@ -40,6 +41,38 @@ def test_training_and_all_its_evaluations_open_the_env_once(options):
     assert lives() == ONCE
     assert len([row for row in rows("run") if "eval/mean_reward" in row]) >= 3
     assert agent.results["return_mean"] is not None
+
+
+def test_the_steps_of_evaluations_are_counted_beside_those_of_training():
+    steps = []
+    env = gymnasium.wrappers.TransformReward(
+        gymnasium.make("Pendulum-v1", max_episode_steps=8), lambda r: steps.append(r) or r
+    )
+    results = train(env, steps=64, n_steps=32, eval_every=32, eval_episodes=1, final_episodes=2).results
+    assert results["evaluation_steps"] >= 2 * 2 * 8
+    assert results["steps"] + results["evaluation_steps"] == len(steps)
+
+
+def test_a_function_is_evaluated_on_the_same_episodes_as_a_policy():
+    agent = train("Pendulum-v1", steps=64, n_steps=32, envs=1, final_episodes=0)
+    expected = gambol.evaluate(agent, episodes=2, seed=3)
+    found = gambol.evaluate(lambda observation: agent.predict(observation)[0], "Pendulum-v1", episodes=2, seed=3)
+    assert found.keys() == expected.keys()
+    assert found["returns"] == pytest.approx(expected["returns"], rel=1e-4)
+    assert found["jitter"] == pytest.approx(expected["jitter"], rel=1e-2)
+    with pytest.raises(InputError, match="name the env"):
+        gambol.evaluate(np.sign)
+
+
+def test_chatter_at_the_limit_is_noticed_with_a_penalty_that_costs_half_of_the_reward(notices):
+    summary = {"return_mean": -3.0, "length_mean": 100}
+    warn_of_chatter(summary | {"jitter": 0.004}, limit=0.1)
+    warn_of_chatter(summary | {"jitter": 0.5}, limit=None)
+    assert notices() == []
+    warn_of_chatter(summary | {"jitter": 0.008}, limit=0.1)
+    (notice,) = notices()
+    assert "80%" in notice
+    assert "--action-rate-penalty 2." in notice
 
 
 def test_evaluations_fall_between_episodes_and_leave_no_step_in_the_buffer():

@@ -98,7 +98,9 @@ class _ActionMeter(Observer):
         self._rounds += 1
         self._previous = None
 
-    def on_step(self, actions: np.ndarray, step: EnvStep, playing: np.ndarray) -> None:
+    def on_step(self, actions: Any, step: EnvStep, playing: np.ndarray) -> None:
+        if isinstance(actions, list):  # A function gives the env's own actions, and not rows.
+            actions = np.concatenate([self._layout.to_rows(action, leading=()) for action in actions])
         if self._layout.dims and self._previous is not None:
             self._jitter_sum += float(self._layout.jitter(actions, self._previous)[playing].sum())
             self._jitter_count += int(playing.sum())

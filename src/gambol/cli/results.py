@@ -2,12 +2,16 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gambol.cli.outcome import Outcome, columns, importing, table
 from gambol.config import values
 from gambol.config.resolve import parse_value
 from gambol.config.results import ReportOptions
 from gambol.errors import InputError
+
+if TYPE_CHECKING:
+    from gambol.report.comparison import Section
 
 _LONGEST_LABEL = 50  # that leaves room for the figures in a terminal's line
 
@@ -24,17 +28,21 @@ def report(arguments: Namespace) -> Outcome:
 
     sections = job.report(options)
     groups = [group for section in sections for group in section.to_json()]
-    tables = [f"{section.title}\n{_group_table(section.table())}" for section in sections]
+    tables = [f"{section.title}\n{_group_table(section)}" for section in sections]
     return Outcome({"out": str(options.out), "groups": groups}, "\n\n".join([*tables, f"report  {options.out}"]))
 
 
-def _group_table(rows: list[list[str]]) -> str:
+def _group_table(section: "Section") -> str:
     """Align a comparison's rows. Groups that differ in many options are numbered, and described below."""
+    rows = section.table()
     titles, *groups = rows
     if all(len(label) <= _LONGEST_LABEL for label, *_ in groups):
         return columns(rows)
     numbered = [[f"group {number}", *cells] for number, (_, *cells) in enumerate(groups, start=1)]
-    legend = [f"group {number}: {label}" for number, (label, *_) in enumerate(groups, start=1)]
+    legend = [
+        f"group {number} ({', '.join(run.name for run in group.runs)}): {group.label}"
+        for number, group in enumerate(section.groups, start=1)
+    ]
     return "\n".join([columns([titles, *numbered]), *legend])
 
 

@@ -360,7 +360,9 @@ class WatchOptions:
     )
     eval_episodes: int = option(10, whole(1, 10**6), "number of episodes in each evaluation during training")
     final_episodes: int = option(
-        20, whole(0, 10**6), "number of episodes in the evaluation at the end of the run, or 0 to skip it"
+        20,
+        whole(0, 10**6),
+        "number of episodes to play at the end of the run without noise, and then again with it; 0 skips both",
     )
     eval_step_limit: int | None = option(
         None,

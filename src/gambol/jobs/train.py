@@ -16,6 +16,7 @@ from gambol.report.display import Display
 from gambol.runs.folder import RunFolder
 from gambol.runs.loop import CHECKPOINT_SECONDS, Callback, ResumePoint, Run, Schedule
 from gambol.training.headline import headline
+from gambol.training.one_env import has_one_env
 from gambol.training.setup import Custom, TrainingSetup, describe_task, make_setup
 from gambol.training.signals import signal_flags
 from gambol.training.trainer import Trainer
@@ -83,6 +84,8 @@ def run_training(
             "preset": config.run.preset,
             "backend": trainer.algorithm.backend.name,
         }
+        if has_one_env(config):
+            results["evaluation_steps"] = trainer.evaluator.steps
         if resumed is not None:
             results["resumed_from"] = first_step
         run.send_results(results)

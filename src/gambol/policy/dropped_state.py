@@ -14,4 +14,7 @@ class DroppedStateCheck:
     def update(self, *, is_dropped: bool) -> None:
         self._calls_in_a_row = self._calls_in_a_row + 1 if is_dropped else 0
         if self._calls_in_a_row == _CALLS_BEFORE_WARNING:
-            log.warning("This policy depends on earlier steps: pass the state that predict returns to the next call.")
+            log.warning(
+                "This policy depends on earlier steps: pass the state that predict returns to the next call. "
+                "Without it the policy acts worse, and any limit on the change of its actions does not hold."
+            )

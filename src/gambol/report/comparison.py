@@ -31,6 +31,7 @@ _AGENT_FIGURES = {
     "validation error": "validation_error",
     "error of repeating": "repeat_last_error",
     "jitter": "jitter",
+    "jitter without noise": "policy_jitter",
     "seconds": "seconds",
 }
 _WORLD_FIGURES = {"region MAE": "roi_mae", "MAE": "mae", "delta loss": "delta_loss", "motion share": "motion_share"}

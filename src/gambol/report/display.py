@@ -141,6 +141,7 @@ class Display(_Screen):
             "rollout/success_rate": ("success", "{:.0%}".format),
             "rollout/jitter": ("jitter", number),
             "eval/mean_reward": ("evaluation", number),
+            "eval/success_rate": ("with success", "{:.0%}".format),
             "real_time/actions_on_time": ("on time", "{:.2%}".format),
         }
         shown = [] if "rollout/ep_rew_mean" in self._metrics else ["no episode has ended"]

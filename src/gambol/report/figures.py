@@ -41,4 +41,6 @@ def describe_results(results: Mapping[str, Any]) -> dict[str, str]:
     lines |= describe_timing(results)
     if "steps" in results:
         lines["steps"] = f"{results['steps']:,} in {results['seconds']:,.1f} s"
+    if results.get("evaluation_steps"):
+        lines["steps in evaluations"] = f"{results['evaluation_steps']:,} more"
     return lines

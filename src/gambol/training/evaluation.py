@@ -1,7 +1,7 @@
 """A training run's evaluations: the periodic ones, and the closing pair."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gambol.actors.evaluation import EvaluationResult, default_step_limit, evaluate
@@ -28,6 +28,23 @@ _TAGS = {
     "eval/jitter": "jitter",
 }
 CLOSING_FIGURES = ("return_mean", "return_std", "success_rate", "sampled_return_mean", "policy_jitter")
+_CHATTER = 0.5  # of the most jitter that a limit on change allows
+
+
+def warn_of_chatter(summary: Mapping[str, Any], *, limit: float | None) -> None:
+    """Warn if a deterministic policy uses up its limit on change at most steps, and suggest a penalty.
+
+    At the suggested weight, the present jitter costs half of a step's mean reward.
+    """
+    jitter = summary["jitter"]
+    if limit is None or jitter is None or jitter < _CHATTER * limit**2:
+        return
+    weight = abs(summary["return_mean"]) / summary["length_mean"] / (2 * jitter)
+    flag = f"--action-rate-penalty {float(f'{weight:.1g}'):g}" if weight > 0 else "--action-rate-penalty"
+    log.warning(
+        f"Even without noise, this policy's jitter is {jitter / limit**2:.0%} of the most that --max-action-change "
+        f"allows. If it chatters, go on from it with --init and {flag}."
+    )
 
 
 class TrainingEvaluator:
@@ -36,10 +53,12 @@ class TrainingEvaluator:
     Attributes:
         step_limit: Where an episode is cut.
         seconds: How long the periodic evaluations have taken in this process.
+        steps: How many steps of the env all evaluations have taken in this process.
     """
 
     def __init__(self, setup: TrainingSetup) -> None:
         self.seconds = 0.0
+        self.steps = 0
         self._setup = setup
         self._options = setup.config.watch
         self.step_limit = self._options.eval_step_limit or default_step_limit(setup.supply.time_limit)
@@ -73,6 +92,7 @@ class TrainingEvaluator:
         summary = deterministic.summary()
         summary["sampled_return_mean"] = self._sampled_return(envs, policy, episodes)
         summary["policy_jitter"] = summary["jitter"]
+        warn_of_chatter(summary, limit=policy.control.options.max_action_change)
         return {key: summary[key] for key in CLOSING_FIGURES}, deterministic
 
     def own_envs(self) -> EnvBatch:
@@ -118,6 +138,7 @@ class TrainingEvaluator:
             )
         except EnvError as error:
             raise EnvError(f"in the {purpose}: {error}") from error.__cause__
+        self.steps += sum(outcome.length for outcome in result.outcomes)
         if result.cut_short and not self._has_warned:
             self._has_warned = True
             result.warn_if_cut_short()
