@@ -22,6 +22,30 @@ def world(data):
     return puck.shaken(puck.train_control(data, state="observation", stride=2))
 
 
+def test_a_controller_in_a_users_loop_acts_as_the_planner_does_in_an_evaluation(world):
+    planner = world.planner(puck.draw((12, 12)), goal_state=[12, 12], population=8, elites=2, iterations=1)
+    env = puck.Puck()
+    controller = planner.controller(env, seed=3)
+    observation, _ = env.reset(seed=3)
+    state = None
+    total = 0.0
+    for _ in range(6):
+        action, state = controller.predict(observation, state)
+        assert env.action_space.contains(action)
+        observation, reward, *_ = env.step(action)
+        total += reward
+    expected = gambol.evaluate(planner, puck.Puck, episodes=1, seed=3, eval_step_limit=6)["return_mean"]
+    assert total == pytest.approx(expected)
+    with pytest.raises(InputError, match="what predict returned"):
+        controller.predict(observation, {})
+
+
+def test_planning_for_a_reward_that_never_changed_is_warned_of(tmp_path, notices):
+    arrays = {"action": puck.floats(2), "reward": lambda random, rows: np.zeros(rows)}
+    puck.train_control(puck.write(tmp_path / "flat", **arrays)).planner()
+    assert any("Give a goal" in notice for notice in notices())
+
+
 def test_places_are_the_centres_of_cells_and_nearness_halves_at_its_reach():
     torch.testing.assert_close(places((4, 8), cell=4), torch.tensor([[0, -0.5], [0, 0.5]]))
     found = _nearness(torch.tensor([[[0.3, 0.1]]]), torch.tensor([[[0.3, 0.1], [0.3, 0.25], [0.0, 0.1]]]))

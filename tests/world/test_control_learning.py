@@ -105,6 +105,7 @@ def test_eval_and_record_take_a_model_as_its_planner(seeing, blind, capsys):
 def test_the_plan_command_takes_a_state_as_its_goal(blind, capsys):
     found = printed(capsys, "world", "plan", blind, PUCK, "--goal-state", 6, 18, "--steps", 8)
     assert found["end_distance"] < 0.15 * found["start_distance"]
+    assert found["goals_reached"] == 1
 
 
 class Dressed(gymnasium.ObservationWrapper):

@@ -1,5 +1,6 @@
 """`gambol world loop`, and resuming one."""
 
+import shlex
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -42,4 +43,6 @@ def _outcome(results: dict[str, Any], folder: "RunFolder") -> Outcome:
     from gambol.report.loop_progress import rounds_table
 
     files = {"episodes": str(folder.file("episodes")), "report": str(folder.report)}
+    plan = ["gambol", "world", "plan", folder.path.as_posix(), folder.read_config().subject, "--goal", "goal.png"]
+    files["to plan"] = shlex.join(plan)
     return Outcome(results, f"{columns(rounds_table(results['history']))}\n\n{table(files)}")

@@ -105,7 +105,8 @@ def plan(arguments: Namespace) -> Outcome:
     lines = {"return": number(results["return_mean"]), **describe_results(results | {"return_mean": None})}
     if results["start_distance"] is not None:
         distances = f"{number(results['start_distance'])} → {number(results['end_distance'])}"
-        lines = {"distance to the goal": distances} | lines
+        reached = f"{results['goals_reached']:.0%} of episodes, by closing two thirds of the model's own distance"
+        lines = {"distance to the goal": distances, "reached": reached} | lines
     if config.control.video is not None:
         lines["video"] = config.control.video
     return Outcome(results, table(lines))

@@ -10,6 +10,8 @@ from gambol.envs.viewer import Viewer
 from gambol.spaces.observations import Observations
 from gambol.world.planner import ModelPlanner
 
+REACHED_WITHIN = 1 / 3  # of its first distance, by the model's own measure
+
 
 class GoalDistances(Observer):
     """Measures how far from the goal each episode of one env starts and ends. Without a goal it measures nothing."""
@@ -21,8 +23,10 @@ class GoalDistances(Observer):
         self._viewer = viewer
 
     def figures(self) -> dict[str, float | None]:
-        distances = {"start_distance": self._at_start, "end_distance": self._at_end}
-        return {name: float(np.mean(values)) if values else None for name, values in distances.items()}
+        distances: dict[str, Any] = {"start_distance": self._at_start, "end_distance": self._at_end}
+        is_reached = [end <= REACHED_WITHIN * start for start, end in zip(self._at_start, self._at_end, strict=True)]
+        columns = distances | {"goals_reached": is_reached}
+        return {name: float(np.mean(values)) if values else None for name, values in columns.items()}
 
     def on_reset(self, observations: Observations) -> None:
         self._measure(observations, into=self._at_start)

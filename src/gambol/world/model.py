@@ -235,7 +235,7 @@ class WorldModel:
         replan_every: int | None = None,
         **options: Any,
     ) -> Planner:
-        """An actor that plans as it goes, for `gambol.evaluate` and `gambol.record`.
+        """An actor that plans as it goes, for `gambol.evaluate`, `gambol.record` and your own control loop.
 
         It takes the arguments of `plan`. It looks `horizon` steps ahead, and plans again every `replan_every` steps.
         """

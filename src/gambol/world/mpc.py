@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from gambol.config.world import CONTEXT
 from gambol.envs.viewer import Viewer
+from gambol.errors import InputError
 from gambol.runs.seeds import derive_seeds
 from gambol.spaces.observations import Observations, join_observations
 from gambol.world.planner import ModelPlanner
@@ -82,14 +83,39 @@ class PlannerActor:
         )
 
 
+class Controller:
+    """A planner in a user's own control loop. `Planner.controller` makes one."""
+
+    def __init__(self, actor: PlannerActor) -> None:
+        self._actor = actor
+
+    def predict(self, observation: Any, state: PlannerState | None = None) -> tuple[Any, PlannerState]:
+        """Return the env's next action for one observation, and the state to pass to the next call.
+
+        Call it at every step of the env, whatever the model's stride. A `state` of None starts an episode.
+        """
+        viewer = self._actor.viewer
+        if not isinstance(state, PlannerState | None):
+            raise InputError("state must be what predict returned, or None at the start of an episode")
+        rows, state = self._actor.act(viewer.observation_layout.stack([observation]), state or PlannerState())
+        return viewer.action_layout.to_list(rows)[0], state
+
+
 class Planner:
-    """What `WorldModel.planner` returns, for `gambol.evaluate` and `gambol.record`. Its members may change."""
+    """What `WorldModel.planner` returns. Give it to `gambol.evaluate` or `gambol.record`, or call `controller`.
+
+    Its other members may change.
+    """
 
     def __init__(self, search: ModelPlanner, *, horizon: int | None, replan_every: int | None) -> None:
         self.search = search
         self.view = search.network.layout.view
         self._horizon = horizon or search.default_horizon
         self._replan_every = replan_every or search.default_interval
+
+    def controller(self, env: gymnasium.Env, *, seed: int = 0) -> Controller:
+        """A controller for your own loop. It reads the spaces of `env`, and calls its `render` if that is a camera."""
+        return Controller(self.actor(env, "the env", seed=seed))
 
     def actor(
         self, env: gymnasium.Env | VectorEnv, name: str, *, seed: int, time_limit: int | None = None

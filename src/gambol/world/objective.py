@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gambol.errors import InputError
+from gambol.errors import InputError, log
 from gambol.nets.tensors import to_tensor
 from gambol.world.base import GoalScene
 from gambol.world.inputs import to_pixels
 from gambol.world.layout import Layout
+from gambol.world.statistics import ColumnStats
 
 
 class Candidates:
@@ -100,6 +101,8 @@ class Objective:
             raise InputError(f"cost must be a function of the candidates, got {type(self.cost).__name__}")
         if self.seeks_reward and layout.rewards is None:
             raise InputError("this model's data had no rewards, so give a goal to plan towards")
+        if self.seeks_reward and layout.rewards is not None and not layout.has_ends and _is_constant(layout.rewards):
+            log.warning("Every reward in this model's data was the same, so no plan is better. Give a goal or a cost.")
 
     def user_costs(self, candidates: Candidates, device: torch.device) -> Tensor:
         assert self.cost is not None
@@ -110,6 +113,10 @@ class Objective:
                 f"cost must return a number for each of {len(candidates.contexts)} futures, and gave {found}"
             )
         return to_tensor(costs, device)
+
+
+def _is_constant(stats: ColumnStats) -> bool:
+    return bool((stats.low == stats.high).all())
 
 
 def recorded_units(layout: Layout, rewards: Tensor) -> Tensor:

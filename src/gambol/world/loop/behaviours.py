@@ -19,6 +19,7 @@ from gambol.world.control.dynamics import Goal, Moment
 from gambol.world.control.network import ControlNetwork
 from gambol.world.control.planning import goal_costs, latent_distances
 from gambol.world.control.search import Rollouts, search
+from gambol.world.goal_episodes import REACHED_WITHIN
 from gambol.world.loop.scene import Scene
 from gambol.world.loop.surprise import Surprise
 
@@ -34,7 +35,6 @@ _EFFORT_WEIGHT = 0.15  # of a squared offset, since the largest actions are alwa
 
 _PRACTISING = PlanOptions(population=48, iterations=2, elites=6, noise=1.0)
 _PATIENCE = 2  # a goal gets this many times the steps in which it was first reached
-_NEAR = 1 / 3  # a goal is reached within this share of its distance from the goal before
 
 
 class Wandering:
@@ -156,7 +156,7 @@ class Practising(_Planning):
         """Go on to the next goal if this one is reached, or if its steps are spent."""
         both = torch.stack([latent, self._goals[self.attempts, None]], dim=1)
         left, whole = latent_distances(both, self._goal(self.attempts + 1))[0].tolist()
-        is_reached = left <= _NEAR * whole
+        is_reached = left <= REACHED_WITHIN * whole
         if is_reached or self._steps_left == 0:
             self.attempts += 1
             self.reached += is_reached
