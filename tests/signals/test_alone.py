@@ -102,9 +102,10 @@ def test_curiosity_is_the_published_network_and_loss():
     assert set(torch.autograd.grad(forward, list(signal._encoder.parameters()), allow_unused=True)) == {None}
 
 
-@given(seed=st.integers(0, 999), split=st.integers(1, 11))
-def test_e3b_equals_the_direct_solve_however_the_episodes_are_cut_into_batches(seed, split):
-    signal, steps = E3B(SEEN, ACTED, encoding_size=5, ridge=0.3, lifelong=False), batch(seed, steps=12, envs=2)
+@given(seed=st.integers(0, 999), split=st.integers(1, 11), mahalanobis=st.booleans())
+def test_e3b_equals_the_direct_solve_however_the_episodes_are_cut_into_batches(seed, split, mahalanobis):
+    signal = E3B(SEEN, ACTED, encoding_size=5, ridge=0.3, mahalanobis=mahalanobis, lifelong=False)
+    steps = batch(seed, steps=12, envs=2)
     bonuses = torch.cat([signal.reward(Transitions(*(x[rows] for x in steps[:4]))) for rows in np.s_[:split, split:]])
     for env in range(2):
         with torch.no_grad():
@@ -113,7 +114,10 @@ def test_e3b_equals_the_direct_solve_however_the_episodes_are_cut_into_batches(s
         for t in range(12):
             past = past or [now[t]]
             ellipse = 0.3 * np.eye(5) + sum(np.outer(encoding, encoding) for encoding in past)
-            assert bonuses[t, env] == pytest.approx(then[t] @ np.linalg.solve(ellipse, then[t]), rel=1e-3)
+            expected = then[t] @ np.linalg.solve(ellipse, then[t])
+            if mahalanobis:
+                expected = np.linalg.norm(np.linalg.solve(np.linalg.cholesky(ellipse / len(past)), then[t]))
+            assert bonuses[t, env] == pytest.approx(expected, rel=1e-3)
             past = [] if steps.ends[t, env] else [*past, then[t]]
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import collect, crash_at, train, trainer
+from tensor_envs import Clocks
 
 import gambol
 from gambol.config.resolve import config_from_json
@@ -53,6 +54,7 @@ def test_a_run_resumes_bit_for_bit():
 def test_only_signals_that_help_to_find_a_reward_bring_a_noise_and_fade(env, signals, expected):
     with trainer(env, signals=signals, backend="torch") as run:
         assert (run.config.explore.noise, run.config.rewards.fade_signals, run.config.rewards.first_visits) == expected
+        assert run.policy.breaks_loops == run.config.rewards.first_visits
 
 
 def test_a_learnt_signal_keeps_its_mean_however_few_steps_are_paid():
@@ -63,16 +65,26 @@ def test_a_learnt_signal_keeps_its_mean_however_few_steps_are_paid():
     assert paid.mean() == pytest.approx(0.5 * 0.02)
 
 
-def test_e3b_is_multiplied_by_rnd_unless_it_was_stored_without():
+def test_e3b_is_multiplied_by_rnd_and_a_stored_one_keeps_its_form():
     space = gymnasium.spaces.Box(-1, 1, (3,))
     rows = torch.rand(3, 5, 2, 3, generator=torch.Generator().manual_seed(0))
     batch = Transitions(*rows, ends=torch.zeros(5, 2, dtype=torch.bool))
     episodic = E3B(space, space, lifelong=False)
-    stored = episodic.state_dict()
     bonus = episodic.reward(batch)
     torch.testing.assert_close(E3B(space, space).reward(batch), bonus * RND(space, space).reward(batch))
+    released = E3B(space, space, mahalanobis=False, lifelong=False)
+    released.reward(batch)
     loaded = E3B(space, space)
-    loaded.load_state_dict(stored)
-    torch.testing.assert_close(loaded.reward(batch), bonus)
+    loaded.load_state_dict(released.state_dict())
+    torch.testing.assert_close(loaded.reward(batch), released.reward(batch))
     (signal,) = config_from_json({"signals": ["e3b:ridge=0.1"]}, "config.json").rewards.signals
-    assert signal.endswith("lifelong=False")
+    assert signal.endswith("mahalanobis=False,lifelong=False")
+
+
+def test_a_tensor_simulator_keeps_the_noise_of_a_signal_and_its_steps_on_the_device():
+    with trainer(Clocks, signals="rnd", backend="torch") as run:
+        config = run.config
+        assert "where their steps stay" in run.placement.description
+    assert config.explore.noise == "COLOR_1_64"
+    assert not config.rewards.first_visits
+    assert not config.control.break_loops

@@ -41,8 +41,9 @@ class AlgorithmSpec:
         options: A frozen dataclass of its own options, whose docstring is their title in a report. Where two
             algorithms have an option of one name, they share its flag, its parser and its help.
         defaults: Its values for options that all algorithms share, where those differ from the general defaults.
-        traits: Further values for a kind of run: "continuous", "goals", "images", "memory", "signals", and
-            where all signals seek what is new, "novelty" and "discrete novelty".
+        traits: Further values for a kind of run: "continuous", "goals", "images", "memory", "signals", "tensors"
+            for a tensor simulator, and where all signals seek what is new, "novelty" and "discrete novelty". A later
+            entry overrides an earlier one.
         presets: Values tuned for one env id, or for one of the `FAMILIES`.
         derived: Defaults that depend on other options, each as a function of all of them.
         refused: Shared options that it cannot follow, each with the rest of a sentence that says why.

@@ -246,6 +246,13 @@ class ControlOptions:
         "keep to the legal actions that the env gives by action_masks() or info['action_mask']",
         needs="discrete",
     )
+    break_loops: bool = option(
+        False,
+        switch,
+        "in deterministic play, let the choices take turns where an episode comes back to an observation; usually on "
+        "with curiosity, rnd and e3b",
+        needs="discrete",
+    )
 
 
 @dataclass(frozen=True)

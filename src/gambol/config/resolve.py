@@ -133,9 +133,11 @@ def config_from_json(stored: Mapping[str, Any], source: str) -> Config:
 
 
 def _as_it_was_trained(signal: Any) -> Any:
-    """A stored signal lists all of its settings, so an e3b that does not name `lifelong` never had it."""
-    is_episodic = isinstance(signal, str) and signal.startswith("e3b:") and "lifelong=" not in signal
-    return f"{signal},lifelong=False" if is_episodic else signal
+    """A stored signal lists all of its settings, so an e3b that does not name one of these switches never had it."""
+    if not (isinstance(signal, str) and signal.startswith("e3b:")):
+        return signal
+    missing = [f"{name}=False" for name in ("mahalanobis", "lifelong") if f"{name}=" not in signal]
+    return ",".join([signal, *missing])
 
 
 def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None = None) -> Config:
@@ -149,8 +151,6 @@ def resolve(settings: Settings, task: Task, inherited: Mapping[str, Any] | None 
     spec = ALGORITHMS[algo]
     preset = parse_value(partial(spec.choose_preset, env_name=task.name), given.get("preset", "auto"), origin=algo)
     defaults = spec.values(preset=preset, traits=_traits(task, inherited | given)) | inherited
-    if task.steps_tensors:
-        defaults.pop("first_visits", None)  # Counting them would copy each step to the host.
 
     gamma = extrinsic(given.get("signals", ())).gamma
     if gamma is not None and given.setdefault("gamma", gamma) != gamma:
@@ -203,6 +203,7 @@ def _traits(task: Task, chosen: Mapping[str, Any]) -> list[str]:
         "continuous": task.continuous,
         "goals": task.goals,
         "images": task.images,
+        "tensors": task.steps_tensors,
         "memory": chosen.get("memory") is not None,
         "signals": bool(added(chosen.get("signals", ()))),
         "novelty": seeks_novelty(chosen.get("signals", ())),

@@ -49,6 +49,7 @@ class E3BOptions(LearnedOptions):
     """The settings of the elliptical episodic bonus."""
 
     ridge: float = option(0.1, real(0, 1e6, above=True), "an empty episode's ellipse is this times the identity")
+    mahalanobis: bool = option(True, switch, "pay a distance from the episode so far, which does not shrink with time")
     lifelong: bool = option(True, switch, "multiply the bonus by rnd's, which remembers earlier episodes")
 
 

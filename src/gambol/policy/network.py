@@ -17,6 +17,7 @@ from gambol.explore.kernels import Kernel
 from gambol.nets.encoder import VectorEncoder
 from gambol.nets.mlp import MLP
 from gambol.nets.tensors import to_tensors
+from gambol.policy import loops
 from gambol.policy.base import BasePolicy, SampleNoise, Step
 from gambol.policy.control import State
 from gambol.policy.trunk import PolicyInputs, Trunk
@@ -159,12 +160,19 @@ class Policy(BasePolicy):
                 parameter[1:] = 0
 
     @property
+    def breaks_loops(self) -> bool:
+        """Whether its deterministic choices take turns where an episode comes back to the same logits."""
+        return bool(self.actions.branches) and self.control.options.break_loops
+
+    @property
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
         if self.prior_dims:
             shapes["history"] = (self.explore.window, self.prior_dims)
         if self.memory_width:
             shapes["memory"] = (self.memory_width,)
+        if self.breaks_loops:
+            shapes |= loops.state_shapes(self.actions.branches)
         return shapes | super().state_shapes
 
     def stand_in(self, field: Field) -> Tensor:
@@ -227,7 +235,10 @@ class Policy(BasePolicy):
             parts.append(continuous)
             if self.prior_dims:
                 state = state | {"history": self._next_history(state["history"], continuous)}
-        if self.actions.branches:
+        if self.breaks_loops and eps is None:
+            choices, state = self._choices_in_turn(outputs, state, observations.get(ACTION_MASKS))
+            parts += choices
+        elif self.actions.branches:
             parts += self._discrete_actions(outputs, eps, observations.get(ACTION_MASKS))
         actions = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return Step(actions, state, prior_mean)
@@ -254,6 +265,14 @@ class Policy(BasePolicy):
             )
             choices.append(chosen[:, None].float())
         return choices
+
+    def _choices_in_turn(self, outputs: Tensor, state: State, masks: Tensor | None) -> tuple[list[Tensor], State]:
+        """As `_discrete_actions` without ε, but with a discount on the choices that were taken here before."""
+        means = outputs[:, : self.actions.dims]
+        logits = outputs[:, self.actions.dims :]
+        discounted = loops.discount_repeats(logits, state, self.actions.branches)
+        choices = self._discrete_actions(torch.cat([means, discounted], dim=1), eps=None, masks=masks)
+        return choices, loops.remember(state, logits, torch.cat(choices, dim=1))
 
     def _next_history(self, history: Tensor, action: Tensor) -> Tensor:
         """Drop the oldest action, and append this one as the env gets it."""

@@ -32,7 +32,10 @@ class E3B(Curiosity):
 
     φ is learnt as curiosity learns it, and scaled to length 1. Batches are (steps, envs), in order, with `ends`.
 
-    That bonus starts anew in each episode, so it pays for the same short walk again and again. With `lifelong`, it is
+    It shrinks as 1/n with the n encodings in C, so it pays mostly for an episode's first steps, and hardly at all for
+    a new place that lies far away. With `mahalanobis` it is √(n · e) instead, which keeps its size.
+
+    Either bonus starts anew in each episode, so it pays for the same walk again and again. With `lifelong`, it is
     multiplied by RND's error, which falls wherever the agent has often been (Henaff et al. 2023).
     """
 
@@ -44,9 +47,11 @@ class E3B(Curiosity):
         # In float64 on the CPU: the updates subtract nearly equal numbers, thousands of times in an episode.
         width = self._encoder.width
         self._initial_inverse = torch.eye(width, dtype=torch.float64) / self._options.ridge
-        # Both have a row for each env, once the first batch has shown how many there are.
+        # These three have a row for each env, once the first batch has shown how many there are.
         self._inverses = torch.empty(0, width, width, dtype=torch.float64)
         self._is_new = torch.ones(0, dtype=torch.bool)  # whether its next valid step starts an episode
+        self._counts = torch.zeros(0)  # of the encodings in its C
+        self._is_mahalanobis = self._options.mahalanobis
         self._lifelong = None
         if self._options.lifelong:
             shared = {name: getattr(self._options, name) for name in options_of(LearnedOptions)}
@@ -74,11 +79,17 @@ class E3B(Curiosity):
             first_encodings[starts] = self._encode(first_steps, lambda part: part.observations)
 
         bonuses = torch.zeros(valid.shape)
+        counts = torch.zeros(valid.shape)
         for t, any_starts in enumerate(starts.any(dim=1).tolist()):
             if any_starts:
                 self._inverses[starts[t]] = self._initial_inverse
                 update_inverse_covariances(self._inverses, first_encodings[t])
+                self._counts[starts[t]] = 1
             bonuses[t] = update_inverse_covariances(self._inverses, encodings[t])
+            counts[t] = self._counts
+            self._counts += valid[t]
+        if self._is_mahalanobis:
+            bonuses = (counts * bonuses).clamp(min=0).sqrt()
         bonuses = bonuses.to(self.device)
         return bonuses if self._lifelong is None else bonuses * self._lifelong.reward(batch)
 
@@ -92,18 +103,25 @@ class E3B(Curiosity):
         if envs is None:
             self._inverses = self._inverses[:0]
             self._is_new = self._is_new[:0]
+            self._counts = self._counts[:0]
         elif len(self._is_new):
             self._is_new |= torch.as_tensor(envs).bool().cpu()
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | {"inverses": self._inverses.clone(), "is_new": self._is_new.clone()}
+        if self._is_mahalanobis:
+            state["counts"] = self._counts.clone()
         return state if self._lifelong is None else state | {"lifelong": self._lifelong.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._inverses = state["inverses"].cpu().clone()
         self._is_new = state["is_new"].cpu().clone()
-        if "lifelong" not in state:  # It goes on as it was trained.
+        # A state that lacks one of these two parts goes on without it, as it was trained.
+        self._counts = state.get("counts", torch.zeros(len(self._is_new))).cpu().clone()
+        if "counts" not in state:
+            self._is_mahalanobis = False
+        if "lifelong" not in state:
             self._lifelong = None
         if self._lifelong is not None:
             self._lifelong.load_state_dict(state["lifelong"])
@@ -114,6 +132,7 @@ class E3B(Curiosity):
         if not len(self._is_new):
             self._inverses = self._initial_inverse.repeat(envs, 1, 1)
             self._is_new = torch.ones(envs, dtype=torch.bool)
+            self._counts = torch.zeros(envs)
         if len(self._is_new) != envs:
             raise InputError(f"e3b follows {len(self._is_new)} envs, and the batch has {envs}; call reset() first")
         starts = torch.zeros_like(valid)

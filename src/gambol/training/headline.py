@@ -43,10 +43,11 @@ def _envs(trainer: Trainer) -> str:
 
 def _exploration(trainer: Trainer) -> str:
     explore = trainer.config.explore
-    if not trainer.policy.actions.dims:
-        return f"noise {explore.noise}"
-    prior = "no prior" if explore.prior is None else f"prior {explore.prior} (cond-noise {explore.cond_noise:g})"
-    return f"noise {explore.noise}, {prior}, std {explore.std}"
+    line = f"noise {explore.noise}"
+    if trainer.policy.actions.dims:
+        prior = "no prior" if explore.prior is None else f"prior {explore.prior} (cond-noise {explore.cond_noise:g})"
+        line += f", {prior}, std {explore.std}"
+    return f"{line}; deterministic play breaks loops" if trainer.policy.breaks_loops else line
 
 
 def _what_it_sees(trainer: Trainer) -> str:

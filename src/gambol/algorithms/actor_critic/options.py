@@ -38,7 +38,9 @@ CONTINUOUS: Values = {"noise": "COLOR_0.5"}  # the best on average in the benchm
 # would keep each env to one direction for many episodes.
 NOVELTY: dict[str, Values] = {
     "novelty": {"noise": "COLOR_1_64", "fade_signals": True},
-    "discrete novelty": {"first_visits": True, "ent_coef": 0.01},
+    "discrete novelty": {"first_visits": True, "break_loops": True, "ent_coef": 0.01},
+    # Counting visits would copy each step to the host, and a past for each of thousands of envs would slow the steps.
+    "tensors": {"first_visits": False, "break_loops": False},
 }
 FALLING_RATE: Values = {"learning_rate": 1e-3, "lr_schedule": "linear"}
 ATARI: Values = {

@@ -69,14 +69,21 @@ PRESETS: dict[str, Values] = {
         "lr_schedule": "linear",
     },
     "MiniGrid": {"steps": 1_000_000, "envs": 16, "image_features": 64, "learning_rate": 1e-3, "ent_coef": 0.01},
+    # A step lasts 10 ms, so a held action gets somewhere, and a correlated noise would only bias the gradient. With
+    # less entropy and two layers, the ball learns to press against a wall that lies between it and the goal.
     "PointMaze": {
-        "steps": 400_000,
+        "steps": 1_000_000,
         "envs": 16,
-        "hidden": (128, 128),
-        "batch_size": 512,
-        "learning_rate": 1e-3,
-        "gamma": 0.995,
-        "ent_coef": 0.003,
+        "noise": "WHITE",
+        "action_repeat": 10,
+        "hidden": (128, 128, 128),
+        "activation": "relu",
+        "n_steps": 32,
+        "batch_size": 128,
+        "gamma": 0.97,
+        "gae_lambda": 0.9,
+        "ent_coef": 0.03,
+        **FALLING_RATE,
     },
     "Atari": {**ATARI, "learning_rate": 2.5e-4, "lr_schedule": "linear", "clip_range": 0.1},
 }
