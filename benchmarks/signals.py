@@ -1,10 +1,14 @@
-"""Signals at their defaults, on tasks with one far reward. A run spends its whole budget.
+"""Signals at their defaults, on tasks with one far reward.
 
-Success is on new episodes, as `gambol eval` plays them by default, and with sampled actions. Tuning used seeds from
-100 on, and never saw MultiRoom or PointMaze.
+A run is evaluated after each tenth of its budget. It stops once all episodes of an evaluation, and 90% of its last
+training episodes, have succeeded. Success is then measured on other episodes: as `gambol eval` plays them by default,
+with sampled actions, and with the likeliest action alone.
+Tuning used seeds from 100 on, and never saw MultiRoom.
 """
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from harness import QUIET, Benchmark, Case, mean
 from winding import WindingMaze
@@ -19,29 +23,54 @@ TASKS = {
 SOLVED = 0.9
 
 
-def cases(env, signals, *, steps, episodes):
+def case_of(env: str, signals: str, *, steps: int, episodes: int) -> Case:
     episodic = {"env_kwargs": {"continuing_task": False}} if env == TASKS["point"] else {}
-    return [Case(f"{env} {name}", env, {"signals": name, "steps": steps} | episodic, episodes) for name in signals]
+    # Without noise, all episodes in a winding maze are the same.
+    periodic = {"eval_every": steps // 10, "eval_episodes": 1 if env in MAZES else 50}
+    return Case(f"{env} {signals}", env, {"signals": signals, "steps": steps} | periodic | episodic, episodes)
 
 
 PARTS = {
-    "maze-13": cases("maze 13", ("rnd", "e3b"), steps=200_000, episodes=5),
-    "maze-21": cases("maze 21", ("rnd", "e3b"), steps=600_000, episodes=5),
-} | {name: cases(env, ("none", "curiosity", "e3b"), steps=1_000_000, episodes=50) for name, env in TASKS.items()}
+    f"{maze.replace(' ', '')}-{signals}": case_of(maze, signals, steps=steps, episodes=10)
+    for maze, steps in zip(MAZES, (200_000, 600_000), strict=True)
+    for signals in ("rnd", "e3b")
+} | {
+    f"{task}-{signals}": case_of(env, signals, steps=1_000_000, episodes=100)
+    for task, env in TASKS.items()
+    for signals in ("none", "curiosity", "rnd", "e3b")
+}
 
 
-def measure(case, seed):
+def is_unsolved(metrics: dict[str, float]) -> bool:
+    return metrics.get("eval/success_rate", 0) < 1 or metrics.get("rollout/success_rate", 0) < SOLVED
+
+
+def measure(case: Case, seed: int) -> dict[str, Any]:
     import gambol
 
     env = MAZES.get(case.env, case.env)
-    agent = gambol.train(env, seed=seed, **QUIET | case.options)
-    play = partial(gambol.evaluate, agent, env, episodes=case.episodes, seed=case.evaluation_seed)
-    return {"success": play()["success_rate"], "sampled": play(stochastic=True)["success_rate"]}
+    agent = gambol.train(env, seed=seed, callback=is_unsolved, **QUIET | case.options)
+
+    def success(*, stochastic: bool) -> float:
+        results = gambol.evaluate(agent, env, episodes=case.episodes, seed=case.evaluation_seed, stochastic=stochastic)
+        return results["success_rate"]
+
+    figures = {"steps": agent.steps, "success": success(stochastic=False), "sampled": success(stochastic=True)}
+    if not agent.policy.breaks_loops:
+        return figures | {"likeliest": figures["success"]}
+    control = agent.policy.control
+    control.options = replace(control.options, break_loops=False)  # The option has no effect on training.
+    return figures | {"likeliest": success(stochastic=False)}
+
+
+def row(name: str, runs: list[dict[str, Any]]) -> str:
+    solved = sum(run["success"] >= SOLVED for run in runs)
+    steps = ", ".join(f"{run['steps'] / 1000:.0f}k" for run in runs)
+    rates = " | ".join(f"{mean(runs, key):.0%}" for key in ("success", "sampled", "likeliest"))
+    return f"| {name} | {solved} of {len(runs)} | {steps} | {rates} |"
 
 
 if __name__ == "__main__":
     benchmark = Benchmark("signals", __doc__, measure, parts=PARTS)
-    for part in benchmark.parts:
-        for name, runs in benchmark.run(PARTS[part], benchmark.seeds or range(5)).items():
-            solved = sum(run["success"] >= SOLVED for run in runs)
-            print(f"| {name} | {solved} of {len(runs)} | {mean(runs, 'success'):.0%} | {mean(runs, 'sampled'):.0%} |")
+    for name, runs in benchmark.run([PARTS[part] for part in benchmark.parts], benchmark.seeds or range(5)).items():
+        print(row(name, runs))
