@@ -9,7 +9,7 @@ import time
 
 from harness import EVALUATION_SEED, QUIET, Benchmark, Case, each, mean
 
-# Published returns at 100k steps, on the v4 tasks.
+# Returns at 100k steps on the v4 tasks, from the result files of the SimbaV2, XQC and FlashSAC projects.
 SAC = {"HalfCheetah-v5": 6156, "Hopper-v5": 1104, "Walker2d-v5": 690, "Ant-v5": 747}
 XQC = {"HalfCheetah-v5": 8597, "Hopper-v5": 2828, "Walker2d-v5": 3612, "Ant-v5": 3018}
 SWING_UP = "dm_control/cartpole-swingup_sparse-v0"

@@ -50,6 +50,34 @@ def test_shapes_stand_in_for_an_empty_cache_and_a_file_named_shapes_comes_first(
     assert len(as_cache("shapes")) == len(cache_of())
 
 
+def test_half_of_the_objects_take_a_colour_near_one_of_the_palette():
+    def colours(palette):
+        distractors = Distractors(cache_of([255]), count=1)
+        distractors.palette = palette
+        clips = np.zeros((1000, 1, 24, 24, 3), np.uint8)
+        distractors.glide_over(clips, np.random.default_rng(0))
+        return clips.max(axis=(1, 2, 3))[:, ::2]  # red and blue, which are even over the object
+
+    own = np.median(colours(None), axis=0)
+    tinted = colours(np.array([[90, 128, 160]]))
+    is_tinted = np.abs(tinted - own).max(axis=1) > 20
+    assert is_tinted.mean() == pytest.approx(0.5, abs=0.05)
+    np.testing.assert_allclose(tinted[is_tinted].mean(axis=0), [90, 160], atol=6)
+
+
+def test_a_control_model_takes_its_palette_from_what_moves(tmp_path, monkeypatch):
+    palettes = []
+    launch = Distractors.launch
+
+    def noting(distractors, *arguments, **keywords):
+        palettes.append(distractors.palette)
+        return launch(distractors, *arguments, **keywords)
+
+    monkeypatch.setattr(Distractors, "launch", noting)
+    puck.train_control(puck.record(tmp_path / "data", steps=200), steps=8, objects="shapes")
+    assert np.median(palettes[0], axis=0).tolist() == [220, 40, 40]
+
+
 def test_the_losses_have_their_closed_forms():
     clean = torch.tensor([[1.0, 0.0], [-1.0, 0.0]])  # whose variance between the frames is 1/2
     pasted = clean + torch.tensor([[1.0, 1.0], [0.0, 0.0]])

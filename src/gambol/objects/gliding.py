@@ -22,6 +22,8 @@ _LARGEST = 0.4
 _SLOWEST = 0.01
 _FASTEST = 0.125
 _COLOUR_CANDIDATES = 3
+_PALETTE_SHARE = 0.5
+_PALETTE_SPREAD = 30  # of 255, so that an object is like a thing of the scene, but seldom just like it
 
 
 class _Fitted(NamedTuple):
@@ -39,6 +41,10 @@ class Distractors:
     Each keeps its size and speed as a share of the frame, within limits that keep it in view and the scene visible.
     `recolor` is for objects mined from the scene itself. Otherwise a pasted copy looks exactly like the original.
     `shape_share` is the chance that a random shape takes an object's place. Until the cache is ready, all are shapes.
+
+    Attributes:
+        palette: Colours (N, 3) of the scene's own things, or None. Half of the objects are tinted to near one of them,
+            so that an encoder cannot tell the scene's things from distractors by their colour alone.
     """
 
     def __init__(self, cache: ObjectCache, count: int = 3, recolor: bool = False, shape_share: float = 0.0) -> None:
@@ -46,6 +52,7 @@ class Distractors:
             raise InputError(f"expected an ObjectCache, got {type(cache).__name__}; ObjectCache.load reads a file")
         self.cache = cache
         self.count = parse_value(values.whole(1, MAX_COUNT), count, "count")
+        self.palette: np.ndarray | None = None
         self._recolor = recolor
         self._shape_share = parse_value(values.real(0, 1), shape_share, "shape_share")
         self._shapes = ObjectCache.of_shapes() if self._shape_share else None
@@ -84,10 +91,11 @@ class Distractors:
         angles = np.where(motions.any(axis=1), np.arctan2(motions[:, 1], motions[:, 0]), math.tau * draws[:, 2])
         velocities = speeds[:, None] * np.column_stack([np.sin(angles), np.cos(angles)])
 
-        if self._recolor:
-            tints = _draw_tints(np.array([each.colour for each in fitted]), random)
-        else:
-            tints = np.zeros((count, 3))
+        colours = np.array([each.colour for each in fitted])
+        tints = _draw_tints(colours, random) if self._recolor else np.zeros((count, 3))
+        if self.palette is not None:
+            wanted = random.choice(self.palette, count) + random.normal(0, _PALETTE_SPREAD, (count, 3))
+            tints = np.where(random.random((count, 1)) < _PALETTE_SHARE, wanted - colours, tints)
         return Gliders(
             pixels=np.concatenate([each.pixels for each in fitted]),
             boxes=boxes.reshape(rows, per_row, 4),

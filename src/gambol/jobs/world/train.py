@@ -20,6 +20,7 @@ from gambol.world.mining import check_enough_objects, mine_training_clips
 from gambol.world.model import WorldModel
 from gambol.world.network import VideoNetwork
 from gambol.world.stages import DynamicsStage, InvarianceStage, LatentStage, PointStage, Stage, TokenizerStage
+from gambol.world.stages.invariance import moving_colours
 from gambol.world.training import StageSpec
 
 _INVARIANCE_SHARE = 0.5  # of what the points leave of the budget
@@ -74,6 +75,7 @@ def run_training(run: WorldRun, config: TrainConfig, *, objects: Tree | None) ->
     if network.layout.cameras and encoder_share > 0:
         stages.append(StageSpec(make=make_encoder, ends_at=encoder_share))
     if isinstance(network, ControlNetwork) and distractors is not None:
+        distractors.palette = moving_colours(network, run.split.train)
         make_invariance = partial(
             InvarianceStage, network, *arguments, distractors=distractors, stored=run.stored, process_group=group
         )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gambol.config.world import TrainOptions
-from gambol.episodes import ClipBatch
+from gambol.episodes import ClipBatch, Clips
 from gambol.nets.invariance import heat_map_loss
 from gambol.nets.tensors import frames_to_tensor, to_arrays, to_tensors
 from gambol.objects.gliding import Distractors
@@ -18,13 +18,23 @@ from gambol.world.control.network import ControlNetwork
 from gambol.world.control.points import PointEncoder
 from gambol.world.metrics import accumulate
 from gambol.world.process_group import SINGLE_PROCESS, ProcessGroup
-from gambol.world.splits import Split, even_batches
+from gambol.world.splits import Split, even_batches, spread_evenly
 from gambol.world.stages.base import Stage
 
 _CLEAN_EVERY = 4  # one frame in this many gets no objects
 _HEAT_MAP_WEIGHT = 0.2  # beside 1 for the distance between the points
+_CLIPS_FOR_COLOURS = 64
+_LEAST_CONTRAST = 50  # of 255
 _TEACHERS = "teachers"
 _VALIDATION_SEED = 0
+
+
+def moving_colours(network: ControlNetwork, clips: Clips) -> np.ndarray | None:
+    """The colours (N, 3) of pixels that differ from the background in some frames, or None if none do."""
+    frames = pixels_of(clips.take(spread_evenly(clips, _CLIPS_FOR_COLOURS)))[:, 0]
+    backgrounds = 255 * torch.stack([camera.background for camera in network.cameras]).movedim(1, -1).cpu().numpy()
+    colours = frames[np.abs(frames - backgrounds).max(axis=-1) > _LEAST_CONTRAST]
+    return colours if len(colours) else None
 
 
 class InvarianceStage(Stage):
