@@ -117,6 +117,18 @@ def test_curiositys_feature_maps_learn_to_ignore_shapes():
     assert gap() < 0.95 * gap(invariance=0)
 
 
+def test_curiosity_that_ignores_objects_pays_nothing_for_a_step_that_changes_nothing():
+    clean = torch.from_numpy(clean_and_pasted()[0])
+    space = seeing().observation_space
+    actions = torch.ones(len(clean), 2)
+    signal = Curiosity(space, spaces.Box(-1, 1, (2,)))
+    signal.augment = Paster(space, Distractors(ObjectCache.of_shapes()), seed=0)
+    assert signal.reward(Transitions(clean, actions, clean)).max() < 1e-9
+    assert signal.reward(Transitions(clean, actions, clean.roll(1, dims=0))).min() > 1e-9
+    signal.invariance = 0  # as in a run that was stored without the dense loss
+    assert signal.reward(Transitions(clean, actions, clean)).min() > 1e-9
+
+
 def test_sac_resumes_bit_for_bit_with_objects_and_does_not_mine():
     options = {"algo": "sac", "objects": "shapes", "steps": 64, "n_steps": 8, "learning_starts": 16, "envs": 1}
     options |= {"image_features": 8, "batch_size": 8, "log_every": 1, "checkpoint_every": 16, "replay_cap": 100}

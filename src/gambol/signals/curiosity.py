@@ -45,7 +45,8 @@ class Curiosity(LearnedSignal):
     On camera images f predicts φ's change, and the forward loss does not reach φ, which it would shrink to a constant
     before the inverse head has found what moves. With `augment`, a function that changes a batch of named
     observations, φ also learns to ignore those changes. `invariance` weighs the dense loss by which each camera's
-    feature maps learn that too.
+    feature maps learn that too. With that loss, e is at most ½‖φ(o) − φ(o′)‖², so that a step earns nothing if only
+    things that φ ignores have moved.
     """
 
     augment: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor] | None] | None = None
@@ -67,9 +68,16 @@ class Curiosity(LearnedSignal):
             {"encoder": self._encoder, "inverse": self._inverse_model, "forward_model": self._forward_model}
         )
 
+    @property
+    def _ignores_objects(self) -> bool:
+        return self.augment is not None and self.invariance > 0 and self._sees_images
+
     def _errors(self, steps: Steps) -> Tensor:
         features, next_features = self._encoder.forward(steps.joined()).chunk(2)
-        return self._forward_errors(features, next_features, steps.actions)
+        errors = self._forward_errors(features, next_features, steps.actions)
+        if self._ignores_objects:
+            return errors.minimum(0.5 * (features - next_features).square().sum(dim=1))
+        return errors
 
     def _loss(self, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         features, next_features = self._encoder.forward(steps.joined()).chunk(2)
@@ -90,7 +98,7 @@ class Curiosity(LearnedSignal):
             consistency_loss = (shift.square().mean() / (step_change + 1e-8)).log1p()
             loss = loss + _CONSISTENCY_WEIGHT * consistency_loss
             metrics["Losses/Curiosity Consistency Loss"] = consistency_loss
-            if self.invariance and self._sees_images:
+            if self._ignores_objects:
                 invariance_loss = self._encoder.invariance_loss(augmented, steps.observations)
                 loss = loss + _INVARIANCE_WEIGHT * self.invariance * invariance_loss
                 metrics["Losses/Curiosity Invariance Loss"] = invariance_loss
