@@ -13,6 +13,7 @@ import contextlib
 import io
 import time
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import gymnasium
@@ -21,8 +22,9 @@ import numpy as np
 import pusht_tasks
 import torch
 from chase import Chase
+from gymnasium import spaces
 from harness import EVALUATION_SEED, QUIET, SHARED
-from planning import ONE_THREAD, SETUPS, data, main, success, trained
+from planning import ONE_THREAD, SETUPS, TASKS, data, main, solves, success, trained
 
 import gambol
 from gambol import cli
@@ -37,6 +39,7 @@ POLICY = {"steps": 40_000, "frame_stack": 2, "gamma": 0.8, "noise": "white", "n_
 POLICY |= {"n_epochs": 3, "learning_rate": 1e-3, "image_features": 128}
 COLOURS = ((220, 30, 200), (60, 220, 40))  # unlike the hand and the can, which would otherwise pass for the task's
 LARGEST_SHIFT = 2
+SEEN = spaces.Dict(image=spaces.Box(0, 255, (64, 64, 3), np.uint8), agent=spaces.Box(-np.inf, np.inf, (2,)))
 
 keep = partial(harness.keep, "distractors")
 
@@ -84,6 +87,26 @@ class DistractedPushT(pusht_tasks.Scene):
         return seen
 
 
+def tracked_blocks(world, observations, goal, *, steps, seed):
+    """As `planned_blocks`, by the controller of a planner that tracks."""
+    env = SimpleNamespace(observation_space=SEEN, action_space=world.action_space)
+    planner = world.planner(goal["image"], goal_state=goal["agent"], track=True)
+    actor = planner.actor(env, "PushT", seed=seed, time_limit=steps)
+    state = actor.initial_state(envs=1)
+    for _ in range(steps):
+        seen = {name: observations[-1][name] for name in SEEN}
+        rows, state = actor.act(actor.viewer.observation_layout.stack([seen]), state)
+        yield actor.viewer.action_layout.to_list(rows)[0]
+
+
+def tracked_success(world, scene, *, for_tuning=False):
+    solved = [
+        solves(pusht_tasks, scene, task, partial(tracked_blocks, world, steps=10, seed=100 * number))
+        for number, task in enumerate(pusht_tasks.tasks(TASKS, for_tuning=for_tuning))
+    ]
+    return np.mean(solved).item()
+
+
 def planning(row, work, seed):
     """Every row goes on from the same model, which has learnt from clean frames, as in planning.py."""
     episodes = data("pusht", work)
@@ -94,6 +117,10 @@ def planning(row, work, seed):
         world = trained(work / f"pusht-{row}-{seed}", episodes, **options)
     scenes = {"clean": None, "distracted": DistractedPushT(mined("robot", work))}
     figures = {name: success(world, pusht_tasks, scene=scene)["success"] for name, scene in scenes.items()}
+    if row != "nothing":
+        figures["tracked"] = tracked_success(world, DistractedPushT(mined("robot", work)))
+    if row == "mix":
+        figures["tracked, clean"] = tracked_success(world, pusht_tasks.Scene())
     keep(f"planning {row}, seed {seed}", figures)
 
 

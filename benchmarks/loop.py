@@ -1,4 +1,4 @@
-"""`gambol world loop` at its defaults, with each round's model judged by the planning tests.
+"""`gambol world loop` at its defaults, with its last model judged by the planning tests.
 
 Each part adds to results/loop.json.
 
@@ -75,9 +75,7 @@ def loop(name, work, seed, noise=None, minutes=None):
         options |= {} if minutes is None else {"minutes": minutes}
         world = gambol.loop_world(env, out=out, state="agent", seed=seed, **ONE_THREAD | options)
     history = world.results["history"]
-    for figures in history:
-        model = ForTheTest(gambol.load(out / "rounds" / str(figures["round"])))
-        figures["success"] = success(model, scene_module(name))["success"]
+    history[-1]["success"] = success(ForTheTest(world), scene_module(name))["success"]
     keep(f"{label}, seed {seed}", history)
 
 

@@ -70,6 +70,45 @@ def test_a_batch_of_plans_reaches_a_goal_picture_each(seeing):
     np.testing.assert_allclose(list(map(reached, starts, plans)), goals, atol=1.5)
 
 
+class HiddenPuck(puck.Puck):
+    """The camera shows the puck only at an episode's start."""
+
+    def reset(self, **keywords):
+        self.is_hidden = False
+        return super().reset(**keywords)
+
+    def step(self, action):
+        self.is_hidden = True
+        return super().step(action)
+
+    def render(self):
+        return puck.draw((-50, -50)) if self.is_hidden else super().render()
+
+
+def test_a_planner_that_tracks_reaches_its_goal_while_the_puck_is_hidden(seeing):
+    goal = np.array([15, 8])
+
+    def miss(env, *, track):
+        controller = gambol.load(seeing).planner(puck.draw(goal), track=track).controller(env)
+        misses = []
+        for seed in range(4):
+            place, _ = env.reset(seed=seed)
+            state = None
+            for _ in range(6):
+                action, state = controller.predict(place, state)
+                place = env.step(action)[0]
+            misses.append(np.linalg.norm(place - goal))
+        return np.mean(misses)
+
+    assert miss(puck.Puck(), track=True) < 1.5
+    assert miss(HiddenPuck(), track=True) < 0.4 * miss(HiddenPuck(), track=False)
+
+
+def test_a_model_without_a_camera_cannot_track(blind, capsys):
+    assert main(["world", "plan", str(blind), PUCK, "--track"]) != 0
+    assert "with a camera" in capsys.readouterr().err
+
+
 def test_it_plans_for_a_state_for_part_of_one_for_the_reward_and_for_a_cost(blind):
     world = gambol.load(blind)
     start = np.array([8.0, 9.0])

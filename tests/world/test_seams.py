@@ -83,15 +83,18 @@ def test_the_planner_replans_from_the_rest_of_its_plan_and_a_stride_takes_severa
     calls = []
 
     class GoRight:
-        def plan(self, recent, *, steps, last_action, warm_start, seed):
-            calls.append((np.diff(recent[STATES][:, 0]).item(), steps, len(warm_start)))
+        def track(self, belief, recent, last_action):
+            return (belief or 0) + 1
+
+        def plan(self, recent, *, steps, last_action, warm_start, seed, belief):
+            calls.append((np.diff(recent[STATES][:, 0]).item(), steps, len(warm_start), belief))
             return np.tile(np.float32([0.1, 0, 0.2, 0]), (steps, 1))
 
     env = puck.Puck(length=10)
     viewer = Viewer(env, "puck", world.network.layout.view)
     actor = PlannerActor(GoRight(), viewer, horizon=3, replan_every=2, steps=5, seed=0)
     (outcome,) = play(actor, LocalEnvs([env], "puck", one_episode=True), [0], step_limit=10)
-    np.testing.assert_allclose(calls, [(0, 3, 0), (0.9, 3, 1), (0.9, 1, 1)], atol=1e-6)
+    np.testing.assert_allclose(calls, [(0, 3, 0, 1), (0.9, 3, 1, 3), (0.9, 1, 1, 5)], atol=1e-6)
     start = puck.Puck().reset(seed=0)[0][0]
     assert outcome.total_reward == pytest.approx((start + np.cumsum([0.3, 0.6] * 5)).sum() / puck.SIDE)
 

@@ -334,6 +334,9 @@ class ControlOptions(GoalOptions):
         "number of the model's steps to carry out before planning again (default: 1 or 2, depending on the model and "
         "the goal)",
     )
+    track: bool = option(
+        False, switch, "let a control model remember where its points were, for when things get in the camera's way"
+    )
     video: str | None = option(
         None, values.output_path, "write a video of the episodes to this .mp4, .webm or .gif file"
     )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,12 +22,14 @@ from gambol.config.world_resolve import SourceModel, parse_search, stored_group
 from gambol.envs import TensorEnv
 from gambol.envs.viewer import SeenByModel
 from gambol.errors import InputError
+from gambol.nets.tensors import frames_to_tensor
 from gambol.runs.checkpoint import Checkpoint, Header, parse_header
 from gambol.runs.saved import find_checkpoint, save_alone
 from gambol.spaces.flat import unflatten_action
 from gambol.world import fsq
 from gambol.world.base import Context, Futures, WorldNetwork
 from gambol.world.control.network import ControlNetwork
+from gambol.world.control.tracking import Tracker
 from gambol.world.env import WorldEnv
 from gambol.world.env_batch import WorldEnvs
 from gambol.world.files import rebuild_world, world_state
@@ -233,14 +236,18 @@ class WorldModel:
         cost: UserCost | None = None,
         horizon: int | None = None,
         replan_every: int | None = None,
+        track: bool = False,
         **options: Any,
     ) -> Planner:
         """An actor that plans as it goes, for `gambol.evaluate`, `gambol.record` and your own control loop.
 
         It takes the arguments of `plan`. It looks `horizon` steps ahead, and plans again every `replan_every` steps.
+        With `track`, a control model remembers where its points were, which helps when things get in the way.
         """
-        acting = parse_group(ControlOptions, {"horizon": horizon, "replan_every": replan_every})
+        acting = parse_group(ControlOptions, {"horizon": horizon, "replan_every": replan_every, "track": track})
         planner = self._model_planner(goal, goal_state, cost, options, count=1)
+        if acting.track:
+            planner = replace(planner, tracker=self._tracker())
         return Planner(planner, horizon=acting.horizon, replan_every=acting.replan_every)
 
     def as_env(
@@ -325,6 +332,11 @@ class WorldModel:
     ) -> ModelPlanner:
         objective = Objective(goal=read_goal(self.network, goal, goal_state, count=count), cost=cost)
         return ModelPlanner(self.network, objective, parse_search(options, self.kind))
+
+    def _tracker(self) -> Tracker:
+        if not (isinstance(self.network, ControlNetwork) and self.cameras):
+            raise InputError("track follows the points of a control model with a camera, and this model has none")
+        return Tracker(self.network, frames_to_tensor(self.provenance.starts["frames"][:, -1], self.network.device))
 
     def _task(self, reward: Any, terminated: Any, *, max_steps: int | None, temperature: float) -> ImaginedTask:
         if temperature:

@@ -13,14 +13,24 @@ from gambol.envs.viewer import Viewer
 from gambol.errors import InputError
 from gambol.runs.seeds import derive_seeds
 from gambol.spaces.observations import Observations, join_observations
+from gambol.world.control.tracking import Belief
 from gambol.world.planner import ModelPlanner
 
 
 class Search(Protocol):
     """Plans rows of actions from what a `Viewer` last saw, which is joined along axis 0, oldest first."""
 
+    def track(self, belief: Belief | None, recent: Observations, last_action: np.ndarray | None) -> Belief | None: ...
+
     def plan(
-        self, recent: Observations, *, steps: int, last_action: np.ndarray | None, warm_start: np.ndarray, seed: int
+        self,
+        recent: Observations,
+        *,
+        steps: int,
+        last_action: np.ndarray | None,
+        warm_start: np.ndarray,
+        seed: int,
+        belief: Belief | None,
     ) -> np.ndarray: ...
 
 
@@ -31,6 +41,7 @@ class PlannerState:
     step: int = 0  # of the model
     recent: tuple[Observations, ...] = ()
     last_action: np.ndarray | None = None
+    belief: Belief | None = None
     remaining: np.ndarray = field(default_factory=lambda: np.empty(0))  # the rest of the last plan
     pending: tuple[np.ndarray, ...] = ()  # the env's actions that are left of the model's last one
 
@@ -64,20 +75,24 @@ class PlannerActor:
         """Begin the plan's next action, after planning again if that is due or the plan has run out."""
         earlier = state.recent or (seen,) * CONTEXT  # an episode starts as a scene at rest
         recent = (*earlier[1:], seen)
+        context = join_observations(recent)
+        belief = self._search.track(state.belief, context, state.last_action)
         plan = state.remaining
         if state.step % self._replan_every == 0 or len(plan) == 0:
             (seed,) = derive_seeds(self._seed, "planning", count=1, step=state.step)
             plan = self._search.plan(
-                join_observations(recent),
+                context,
                 steps=self._horizon if self._steps is None else max(1, min(self._horizon, self._steps - state.step)),
                 last_action=state.last_action,
                 warm_start=state.remaining,
                 seed=seed,
+                belief=belief,
             )
         return PlannerState(
             step=state.step + 1,
             recent=recent,
             last_action=plan[0],
+            belief=belief,
             remaining=plan[1:],
             pending=tuple(self.viewer.action_rows(plan[0])),
         )

@@ -13,6 +13,7 @@ from gambol.spaces.observations import Observations
 from gambol.world.base import Context, WorldNetwork
 from gambol.world.control.network import ControlNetwork
 from gambol.world.control.planning import encode_goal, latent_distances, plan_in_latent
+from gambol.world.control.tracking import Belief, Tracker
 from gambol.world.network import VideoNetwork
 from gambol.world.objective import Objective
 from gambol.world.planning import goal_distances, plan_actions
@@ -22,11 +23,12 @@ _HORIZON_WITHOUT_PROPOSAL = 30
 
 @dataclass(frozen=True)
 class ModelPlanner:
-    """A model, what its plans are for, and how it searches."""
+    """A model, what its plans are for, and how it searches. With a `tracker`, it plans from a belief."""
 
     network: WorldNetwork
     objective: Objective
     options: PlanOptions
+    tracker: Tracker | None = None
 
     def __post_init__(self) -> None:
         self.objective.check(self.network.layout)
@@ -45,7 +47,13 @@ class ModelPlanner:
         return 1 if isinstance(self.network, ControlNetwork) and self.objective.goal is not None else 2
 
     def plan_batch(
-        self, context: Context, *, steps: int, last_actions: np.ndarray | None, warm_starts: np.ndarray | None
+        self,
+        context: Context,
+        *,
+        steps: int,
+        last_actions: np.ndarray | None,
+        warm_starts: np.ndarray | None,
+        belief: Belief | None = None,
     ) -> np.ndarray:
         """Plan (B, steps, width) rows of actions for B contexts. A video model takes them one by one."""
         network = self.network
@@ -59,6 +67,7 @@ class ModelPlanner:
                 steps=steps,
                 last_actions=last_actions,
                 warm_starts=warm_starts,
+                start=None if belief is None else belief.moment,
             )
         assert isinstance(network, VideoNetwork)
         plans = []
@@ -77,8 +86,24 @@ class ModelPlanner:
             plans.append(rows)
         return np.stack(plans)
 
+    def track(self, belief: Belief | None, recent: Observations, last_action: np.ndarray | None) -> Belief | None:
+        """Return one env's belief after a step of the model, or None without a tracker."""
+        if self.tracker is None:
+            return None
+        features = None
+        if last_action is not None:
+            features = to_tensor(self.network.layout.actions.encode(last_action[None]), self.network.device)
+        return self.tracker.update(belief, self._context(recent), features)
+
     def plan(
-        self, recent: Observations, *, steps: int, last_action: np.ndarray | None, warm_start: np.ndarray, seed: int
+        self,
+        recent: Observations,
+        *,
+        steps: int,
+        last_action: np.ndarray | None,
+        warm_start: np.ndarray,
+        seed: int,
+        belief: Belief | None,
     ) -> np.ndarray:
         """Return a row of actions for each of the next `steps` of one env, as the action space can take them."""
         (rows,) = replace(self, options=replace(self.options, seed=seed)).plan_batch(
@@ -86,6 +111,7 @@ class ModelPlanner:
             steps=steps,
             last_actions=None if last_action is None else last_action[None],
             warm_starts=warm_start[None] if len(warm_start) else None,
+            belief=belief,
         )
         space = self.network.layout.actions.space
         assert space is not None

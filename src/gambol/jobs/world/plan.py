@@ -35,6 +35,7 @@ def plan(model: WorldModel, env: Any, config: PlanConfig, *, quiet: bool) -> dic
         goal_state=options.goal_state or None,
         horizon=options.horizon,
         replan_every=options.replan_every,
+        track=options.track,
         **flat(config.planning),
     )
     if options.video is not None and not model.cameras:

@@ -28,14 +28,16 @@ def plan_in_latent(
     steps: int,
     last_actions: np.ndarray | None = None,
     warm_starts: np.ndarray | None = None,
+    start: Moment | None = None,
 ) -> np.ndarray:
-    """Plan (B, steps, width) rows of actions for B contexts at once."""
+    """Plan (B, steps, width) rows of actions for B contexts at once. `start` overrides the moment that they show."""
     actions = network.layout.actions
 
     def features(rows: np.ndarray | None) -> Tensor | None:
         return None if rows is None else to_tensor(actions.encode(rows), network.device)
 
-    start = network.start(context, features(last_actions))
+    if start is None:
+        start = network.start(context, features(last_actions))
     goal = None if objective.goal is None else encode_goal(network, objective.goal, context)
     cost = partial(_costs, network, objective, goal, context, start)
     # The proposal has learnt from whole states only.
