@@ -67,7 +67,7 @@ def test_a_batch_shares_out_the_objects():
     )
     alone = paste_pair(first[1], second[1], Drawn(*(part[2:] for part in objects)))
     torch.testing.assert_close(tuple(part[1] for part in paste_pair(first, second, objects)), tuple(alone))
-    with pytest.raises(InputError, match="until it is ready"):
+    with pytest.raises(InputError, match="until the cache is ready"):
         paste_pair(first, second, ObjectCache().sample(3))
 
 

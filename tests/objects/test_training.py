@@ -85,7 +85,7 @@ def test_what_cannot_apply_is_refused(things, run):
         train("Pendulum-v1", objects=things)
     with pytest.raises(InputError, match="without --objects"):
         train(seeing, object_count=2)
-    with pytest.raises(InputError, match="not a file of objects"):
+    with pytest.raises(InputError, match="no file of objects"):
         train(seeing, objects="thongs", out="never")
     assert not os.path.exists("never")
     train("Pendulum-v1", out="vectors")

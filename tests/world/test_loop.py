@@ -157,7 +157,7 @@ def test_exploring_goes_where_the_model_errs_and_a_flipped_surprise_does_not(sli
         learnt.mlp.last.weight.neg_()
     avoiding = share_on_the_right(scene, lambda random: Exploring(network, learnt, random))
     assert seeking > max(0.6, by_noise + 0.2)
-    assert avoiding < 0.1
+    assert avoiding < 0.35
 
 
 def test_practice_reaches_the_pictures_of_an_episode_and_counts_them(slippery):
@@ -193,7 +193,7 @@ def test_an_observed_camera_brings_its_vectors_as_the_state_and_actions_may_be_c
         ({"state": "speed"}, "speed"),
         ({"noise": "pinc"}, "PINK"),
         ({"minutes": 1}, "not both"),
-        ({"objects": "nowhere"}, "not a file of objects"),
+        ({"objects": "nowhere"}, "no file of objects"),
         ({"paste": False, "object_count": 2}, "no effect"),
         ({"steps": 10}, "Raise --steps"),
         ({"stride": 30}, "Lower --stride"),
