@@ -5,7 +5,8 @@ Each part adds to results/loop.json.
 pusht                   from PushT's frames and the pusher's position
 pusht-white, pusht-pink the same steps and minutes in one round, which explores by that noise alone; with -10 after
                         the name, the same steps in 10 minutes
-fetch                   FetchPush from its camera and the gripper's position; no tuning of the loop has seen it
+fetch                   FetchPush from its camera and the gripper's position
+fetch-fenced            the same, in an env that keeps the gripper in a box over the table, as a real robot's would
 
 The loop gets each scene as a plain env, and never sees a demonstration, a script or a task.
 """
@@ -53,6 +54,19 @@ class SceneEnv(gymnasium.Env):
         return {"agent": np.float32(self._scene.agent.position if self._is_pusht else self._scene.gripper)}
 
 
+class FencedEnv(SceneEnv):
+    """Cuts each move of Fetch's gripper short at the walls of a box, 40 cm wide and 10 cm high, that stands on the table."""
+
+    LOW = (1.13, 0.55, 0.4)
+    HIGH = (1.53, 0.95, 0.5)
+    METRES_PER_ACTION = 0.05
+
+    def step(self, action):
+        here = self._scene.gripper
+        aim = np.clip(here + self.METRES_PER_ACTION * action, self.LOW, self.HIGH)
+        return super().step((aim - here) / self.METRES_PER_ACTION)
+
+
 class ForTheTest:
     """A loop's model as the planning tests take one. They name the state by its key alone."""
 
@@ -63,10 +77,10 @@ class ForTheTest:
         self.network = SimpleNamespace(layout=SimpleNamespace(state_names=["agent"]))
 
 
-def loop(name, work, seed, noise=None, minutes=None):
-    label = "-".join(str(part) for part in (name, noise, minutes) if part is not None)
+def loop(name, work, seed, noise=None, minutes=None, *, fenced=False):
+    label = "-".join(str(part) for part in (name, "fenced" if fenced else None, noise, minutes) if part is not None)
     out = work / f"loop-{label}-{seed}"
-    env = partial(SceneEnv, name)
+    env = partial(FencedEnv if fenced else SceneEnv, name)
     rounds.time = SimpleNamespace(monotonic=time.process_time)
     if out.exists():
         world = gambol.resume(out, env=env, quiet=True)
@@ -80,6 +94,7 @@ def loop(name, work, seed, noise=None, minutes=None):
 
 
 PARTS = {name: partial(loop, name) for name in ("pusht", "fetch")}
+PARTS["fetch-fenced"] = partial(loop, "fetch", fenced=True)
 for noise in ("white", "pink"):
     PARTS[f"pusht-{noise}"] = partial(loop, "pusht", noise=noise)
     PARTS[f"pusht-{noise}-10"] = partial(loop, "pusht", noise=noise, minutes=10)
