@@ -102,14 +102,18 @@ def scripted_move(moment, target):
     return 8 * np.array([np.cos(angle), np.sin(angle)]) - here
 
 
+def random_start(random):
+    puck = random.uniform(16, SIDE - 16, 2)
+    heading = random.uniform(-np.pi, np.pi)
+    return Moment(puck + 11 * np.array([np.cos(heading), np.sin(heading)]), puck)
+
+
 def scripted_episode(scene, seed):
     """Yields each action before the scene takes it."""
     random = np.random.default_rng(seed)
-    puck = random.uniform(16, SIDE - 16, 2)
-    heading = random.uniform(-np.pi, np.pi)
-    scene.place(Moment(puck + 11 * np.array([np.cos(heading), np.sin(heading)]), puck))
+    scene.place(random_start(random))
     noise = random.uniform(0.1, 1.5)
-    target = puck
+    target = scene.moment.puck
     for _ in range(EPISODE_BLOCKS):
         while np.linalg.norm(target - scene.moment.puck) < 4:
             target = random.uniform(14, SIDE - 14, 2)

@@ -6,15 +6,17 @@ pusht                   from PushT's frames and the pusher's position
 pusht-white, pusht-pink the same steps and minutes in one round, which explores by that noise alone; with -10 after
                         the name, the same steps in 10 minutes
 fetch                   FetchPush from its camera and the gripper's position
-fetch-fenced            the same, in an env that keeps the gripper in a box over the table, as a real robot's would
+clutter                 a small puck on a cluttered floor, from a noisy camera and the pusher's position
 
-The loop gets each scene as a plain env, and never sees a demonstration, a script or a task.
+The loop's defaults were tuned on PushT alone. It gets each scene as a plain env, and never sees a
+demonstration, a script or a task.
 """
 
 import time
 from functools import partial
 from types import SimpleNamespace
 
+import clutter_tasks
 import gymnasium
 import harness
 import numpy as np
@@ -35,12 +37,10 @@ class SceneEnv(gymnasium.Env):
 
     def __init__(self, name):
         self._scene = scene_module(name).Scene()
-        self._is_pusht = name == "pusht"
-        self.action_space = self._scene.action_space if self._is_pusht else spaces.Box(-1, 1, (3,))
         self.observation_space = spaces.Dict(agent=spaces.Box(-np.inf, np.inf, self.action_space.shape))
 
     def reset(self, *, seed=None, options=None):
-        (self._scene if self._is_pusht else self._scene.env).reset(seed=seed)
+        self._start(seed)
         return self._observation(), {}
 
     def step(self, action):
@@ -51,20 +51,40 @@ class SceneEnv(gymnasium.Env):
         return self._scene.observe()["image"]
 
     def _observation(self):
-        return {"agent": np.float32(self._scene.agent.position if self._is_pusht else self._scene.gripper)}
+        return {"agent": np.float32(self._position())}
 
 
-class FencedEnv(SceneEnv):
-    """Cuts each move of Fetch's gripper short at the walls of a box, 40 cm wide and 10 cm high, that stands on the table."""
+class PushTEnv(SceneEnv):
+    action_space = spaces.Box(0, 512, (2,))
 
-    LOW = (1.13, 0.55, 0.4)
-    HIGH = (1.53, 0.95, 0.5)
-    METRES_PER_ACTION = 0.05
+    def _start(self, seed):
+        self._scene.reset(seed=seed)
 
-    def step(self, action):
-        here = self._scene.gripper
-        aim = np.clip(here + self.METRES_PER_ACTION * action, self.LOW, self.HIGH)
-        return super().step((aim - here) / self.METRES_PER_ACTION)
+    def _position(self):
+        return self._scene.agent.position
+
+
+class FetchEnv(SceneEnv):
+    action_space = spaces.Box(-1, 1, (3,))
+
+    def _start(self, seed):
+        self._scene.env.reset(seed=seed)
+
+    def _position(self):
+        return self._scene.gripper
+
+
+class ClutterEnv(SceneEnv):
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def _start(self, seed):
+        self._scene.place(clutter_tasks.random_start(np.random.default_rng(seed)))
+
+    def _position(self):
+        return self._scene.moment.pusher
+
+
+ENVS = {"pusht": PushTEnv, "fetch": FetchEnv, "clutter": ClutterEnv}
 
 
 class ForTheTest:
@@ -77,10 +97,10 @@ class ForTheTest:
         self.network = SimpleNamespace(layout=SimpleNamespace(state_names=["agent"]))
 
 
-def loop(name, work, seed, noise=None, minutes=None, *, fenced=False):
-    label = "-".join(str(part) for part in (name, "fenced" if fenced else None, noise, minutes) if part is not None)
+def loop(name, work, seed, noise=None, minutes=None):
+    label = "-".join(str(part) for part in (name, noise, minutes) if part is not None)
     out = work / f"loop-{label}-{seed}"
-    env = partial(FencedEnv if fenced else SceneEnv, name)
+    env = partial(ENVS[name], name)
     rounds.time = SimpleNamespace(monotonic=time.process_time)
     if out.exists():
         world = gambol.resume(out, env=env, quiet=True)
@@ -93,8 +113,7 @@ def loop(name, work, seed, noise=None, minutes=None, *, fenced=False):
     keep(f"{label}, seed {seed}", history)
 
 
-PARTS = {name: partial(loop, name) for name in ("pusht", "fetch")}
-PARTS["fetch-fenced"] = partial(loop, "fetch", fenced=True)
+PARTS = {name: partial(loop, name) for name in ENVS}
 for noise in ("white", "pink"):
     PARTS[f"pusht-{noise}"] = partial(loop, "pusht", noise=noise)
     PARTS[f"pusht-{noise}-10"] = partial(loop, "pusht", noise=noise, minutes=10)
