@@ -2,6 +2,7 @@ import importlib.util
 import json
 import logging
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ settings.register_profile(
 settings.load_profile("gambol")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# A shell starts a background job with Ctrl-C ignored, and the tests that send one would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 HAS_TORCH = importlib.util.find_spec("torch") is not None  # the readers' tests also run without it
 if HAS_TORCH:
     importlib.import_module("torch").set_num_threads(1)
