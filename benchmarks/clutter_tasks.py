@@ -87,7 +87,8 @@ class Scene:
 
 
 def actions_of(block):
-    return [block] * BLOCK
+    """The scripted data holds one action for a block, and a loop's has five."""
+    return np.broadcast_to(block.reshape(-1, 2), (BLOCK, 2))
 
 
 def scripted_move(moment, target):
